@@ -1,0 +1,1 @@
+"""Turns emailed files into records, once and whole."""

@@ -1,0 +1,1 @@
+"""Every option model, and reading them from the configuration file."""

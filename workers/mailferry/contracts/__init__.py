@@ -1,0 +1,1 @@
+"""What travels between the workers, and to other systems."""

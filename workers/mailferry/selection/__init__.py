@@ -1,0 +1,1 @@
+"""The filters, shared by poller, parser and preview."""

@@ -1,0 +1,1 @@
+"""The ledger: its SQL and its migrations."""
