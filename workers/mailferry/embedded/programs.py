@@ -1,0 +1,95 @@
+"""Installs the servers' programs from conda-forge into the user's cache."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from mailferry.embedded.locks import locked
+from mailferry.errors import ConfigError
+
+CHANNEL = "conda-forge"
+OWN_SERVICES = "set MAILFERRY_POSTGRES_URL and MAILFERRY_AMQP_URL to use servers of your own"
+
+# Conda packages leave room for 255 bytes of installation path in their binaries.
+_LONGEST_PREFIX = 255
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("MAILFERRY_CACHE"):
+        return Path(chosen).expanduser().resolve()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mailferry").resolve()
+
+
+@dataclass(frozen=True)
+class Program:
+    title: str
+    package: str
+    series: str
+    """Pinned, because data written by one series cannot always be opened by another."""
+
+    @property
+    def prefix(self) -> Path:
+        return cache_folder() / f"{self.package}-{self.series}"
+
+    def install(self, say: Callable[[str], None]) -> None:
+        """Install unless present. The prefix appears by a rename, so one that exists is complete."""
+        prefix = self.prefix
+        if prefix.exists():
+            return
+        if find_spec("rattler") is None:
+            raise ConfigError(
+                f"private {self.title}: installing it needs the `embedded` extra. "
+                f'Run pip install "mailferry[embedded]", or {OWN_SERVICES}.'
+            )
+        if len(bytes(prefix)) > _LONGEST_PREFIX:
+            raise ConfigError(f"cache {prefix.parent}: the path is too long. Set MAILFERRY_CACHE to a shorter one.")
+        try:
+            prefix.parent.mkdir(parents=True, exist_ok=True)
+            with locked(prefix.parent / f"{prefix.name}.lock"):
+                if not prefix.exists():
+                    say(f"Installing {self.title} {self.series} from {CHANNEL} into {prefix.parent} (first time only).")
+                    self._install_by_rename(prefix)
+        except OSError as error:
+            raise ConfigError(
+                f"cache {prefix.parent}: {error.strerror}. Set MAILFERRY_CACHE to a folder you can write to."
+            ) from error
+
+    def _install_by_rename(self, prefix: Path) -> None:
+        scratch = prefix.parent / f"{prefix.name}.partial"
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        try:
+            # In a thread, because the caller may already be running an event loop.
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(asyncio.run, self._download(scratch, prefix)).result()
+        except Exception as error:  # rattler's errors have no common base
+            raise ConfigError(
+                f"private {self.title}: could not install it from {CHANNEL} ({error}). "
+                f"Check the network and the free space, or {OWN_SERVICES}."
+            ) from error
+        else:
+            (scratch / "prefix").rename(prefix)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    async def _download(self, scratch: Path, prefix: Path) -> None:
+        import rattler
+
+        packages = await rattler.solve(
+            [CHANNEL],
+            [f"{self.package} {self.series}.*"],
+            gateway=rattler.Gateway(cache_dir=scratch / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(
+            packages,
+            scratch / "prefix",
+            alternative_target_prefix=prefix,
+            cache_dir=scratch / "packages",
+            show_progress=False,
+        )
