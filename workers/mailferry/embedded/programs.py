@@ -3,8 +3,9 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,6 +24,16 @@ def cache_folder() -> Path:
     if chosen := os.environ.get("MAILFERRY_CACHE"):
         return Path(chosen).expanduser().resolve()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mailferry").resolve()
+
+
+def _run_aside(work: Coroutine[None, None, None]) -> None:
+    """Run in a thread, because the caller may already have an event loop. Ctrl-C cancels the work."""
+    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
+        task = loop.create_task(work)
+        try:
+            thread.submit(loop.run_until_complete, task).result()
+        finally:
+            loop.call_soon_threadsafe(task.cancel)
 
 
 @dataclass(frozen=True)
@@ -64,9 +75,7 @@ class Program:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
         try:
-            # In a thread, because the caller may already be running an event loop.
-            with ThreadPoolExecutor(1) as thread:
-                thread.submit(asyncio.run, self._download(scratch, prefix)).result()
+            _run_aside(self._download(scratch, prefix))
         except Exception as error:  # rattler's errors have no common base
             raise ConfigError(
                 f"private {self.title}: could not install it from {CHANNEL} ({error}). "

@@ -162,7 +162,7 @@ class Server(ABC):
 
     def _failure(self, fault: str) -> ConfigError:
         lines = self.log.read_text(errors="replace").replace(self.password, "***").strip().splitlines()
-        ending = "".join(f"\n  {line[:300]}" for line in lines[-8:])
+        ending = "".join(f"\n  {line[:1000]}" for line in lines[-8:])
         return ConfigError(f"private {self.program.title}: it {fault}. See {self.log}, which ends:{ending}")
 
     def _choose_ports(self) -> None:

@@ -71,7 +71,7 @@ def _start(servers: Sequence[Server], state: Path, say: Callable[[str], None]) -
         say(f"Starting private {' and '.join(sorted(missing))} in {state}.")
     for server in servers:
         server.launch(say)
-    for server in servers:
+    for server in reversed(servers):  # a failure of the quicker is reported without waiting for the slower
         server.wait_until_ready()
 
 
