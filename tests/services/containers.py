@@ -1,6 +1,8 @@
 """Postgres and RabbitMQ under Docker, for machines that have an engine."""
 
+import gc
 import secrets
+import warnings
 from contextlib import closing, suppress
 
 import docker
@@ -17,6 +19,14 @@ _started: list[DockerContainer] = []
 
 
 def engine_answers() -> bool:
+    # The client leaks its socket when nothing answers, and that warning would fail some innocent test.
+    with warnings.catch_warnings(action="ignore", category=ResourceWarning):
+        answers = _ping()
+        gc.collect()
+    return answers
+
+
+def _ping() -> bool:
     with suppress(docker.errors.DockerException, OSError), closing(docker.from_env(timeout=5)) as client:
         return client.ping()
     return False
