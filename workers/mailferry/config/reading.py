@@ -2,9 +2,12 @@
 
 from typing import Literal
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
+from mailferry.config.fields import DeclaredField, FieldSource
+from mailferry.config.formats import FileOptions
 from mailferry.config.values import Duration, Options, Patterns, Size
+from mailferry.contracts.records import EML_FIELD_NAMES
 
 Format = Literal["auto", "csv", "excel", "fixed_width", "xml", "json", "email", "attachments"]
 
@@ -20,15 +23,28 @@ class Limits(Options):
     """How deep archives and forwards may lie inside each other."""
     columns: PositiveInt = 1_500
     """The most columns that a file may have."""
-    cells: PositiveInt = 25_000_000
-    """The most cells that a sheet may span, from its first cell to its last, empty ones included."""
+    cells: PositiveInt = 20_000_000
+    """The most cells that a sheet, or a JSON or XML file's records, may span, empty ones included."""
+    bad_rows: PositiveInt = 10_000
+    """The most rows of one file that may be set aside."""
     parse_time: Duration = 120
     """How long one email may take to parse."""
     parse_memory: Size = 2_000_000_000
     """How much memory one parsing process may take."""
 
 
-class Reading(Options):
+class SenderOptions(FileOptions):
+    """What differs for some of a reader's senders."""
+
+    from_: Patterns = Field(alias="from", min_length=1)
+    """The senders, as in a reader's `from`."""
+    format: Literal["auto", "csv", "excel", "fixed_width", "xml", "json"] = "auto"
+    """The format of their files."""
+    fields: dict[str, FieldSource] = Field(default_factory=dict)
+    """Where their files have the reader's fields. Types stay the reader's."""
+
+
+class Reading(FileOptions):
     attachment: Patterns = ()
     """File names to read: a pattern or a list. Blank means all."""
     read: Literal["attachments", "body"] = "attachments"
@@ -37,8 +53,10 @@ class Reading(Options):
     """The data's format; `auto` judges each file by its content."""
     headers: Patterns = ()
     """Email headers to add as fields, for the `email` and `attachments` formats."""
-    encoding: Patterns = ()
-    """The encoding of text files that are not Unicode, or a list to try in order."""
+    fields: dict[str, DeclaredField] = Field(default_factory=dict)
+    """The records' fields, in order. Without them, each column is a text field under its own heading."""
+    senders: tuple[SenderOptions, ...] = ()
+    """Overrides for some senders. The first that matches applies."""
     new_columns: Literal["fail", "add", "ignore"] = "fail"
     """What to do with a column that `fields`, or the destination, does not have."""
     missing_columns: Literal["fail", "empty"] = "fail"
@@ -46,3 +64,12 @@ class Reading(Options):
     bad_rows: Literal["fail", "set_aside"] = "fail"
     """Whether a bad row fails its email, or is set aside while the others are imported."""
     limits: Limits = Limits()
+
+    @model_validator(mode="after")
+    def _fields_are_distinct_and_declared(self) -> "Reading":
+        names = [name.strip().casefold() for name in (*self.fields, *EML_FIELD_NAMES)]
+        if "" in names or len(set(names)) < len(names):
+            raise ValueError("the names in fields must differ from each other and from the EML fields, ignoring case")
+        if unknown := [name for sender in self.senders for name in sender.fields if name not in self.fields]:
+            raise ValueError(f'senders overrides the field "{unknown[0]}", which is not in the reader\'s fields')
+        return self

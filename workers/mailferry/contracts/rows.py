@@ -7,11 +7,14 @@ into cells.
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from io import BytesIO
+from typing import cast
 
 Row = Sequence[str | None]
 
 NULL = "\\N"
+_NOT_SEPARATORS = bytes(set(range(256)) - set(b"\t\n"))
 _ESCAPED = re.compile(r"\\(.)")
 _UNESCAPED = {"\\": "\\", "t": "\t", "n": "\n", "r": "\r"}
 
@@ -23,7 +26,15 @@ def encode_cell(cell: str | None) -> str:
 
 
 def encode_rows(rows: Iterable[Row]) -> bytes:
-    return "".join(["\t".join(map(encode_cell, row)) + "\n" for row in rows]).encode()
+    listed = rows if isinstance(rows, list) else list(rows)
+    # Most rows need no escapes, which counting proves much faster than looking at each cell.
+    with suppress(TypeError):  # A null cannot be joined.
+        text = "\n".join(map("\t".join, cast("list[list[str]]", listed))) + "\n"
+        if "\\" not in text and "\r" not in text:
+            encoded = text.encode()
+            if len(encoded.translate(None, _NOT_SEPARATORS)) == sum(map(len, listed)) and all(listed):
+                return encoded
+    return "".join(["\t".join(map(encode_cell, row)) + "\n" for row in listed]).encode()
 
 
 def decode_rows(encoded: bytes) -> Iterator[Row]:

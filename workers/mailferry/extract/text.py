@@ -5,7 +5,12 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-import webencodings
+from chardetng_py import detect
+
+from mailferry.config.formats import codec_name
+
+DAMAGED_UTF8 = "damaged utf-8"
+"""The encoding reported for UTF-8 with some invalid bytes, which become U+FFFD."""
 
 _MARKS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
@@ -14,30 +19,72 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-# Mail clients put these labels on everything, so they say nothing about the bytes.
-_HABITUAL_LABELS = {"", "us-ascii", "ascii", "utf-8", "utf8"}
-# Encodings whose bytes are valid UTF-8 as well, so that only a label can tell.
-_SEVEN_BIT = ("utf-16", "utf-32", "utf-7", "iso2022", "hz")
-_NON_ASCII_LINE = re.compile(rb"[^\n]{0,200}?[\x80-\xff][^\n]{0,2000}")
-_SAMPLE_BYTES = 32_000
+_UNMARKED_UTF16 = re.compile(rb"((?:[^\0]\0){3})|(?:\0[^\0]){3}")
+_NON_ASCII = re.compile(rb"[\x80-\xff]")
+# Such as Windows-1250's `Wałęsa`, which Windows-1252 reads as `Wa³êsa`.
+_SYMBOL_IN_WORD = re.compile(
+    rb"[\xa3\xa5\xaf\xb3\xb9\xbe][a-z\xe0-\xff]{2}|[a-z][\xa3\xa5\xb3\xb9\xbe\xbf][a-z\xe0-\xff]"
+)
+_SAMPLE_PIECES = 200
 
 
 def decode_text(data: bytes, *, configured: tuple[str, ...] = (), declared: str = "") -> tuple[str, str]:
-    """The text and the encoding used. The last candidate, a guess, always succeeds."""
+    """The text and the encoding used: the first candidate that fits every byte."""
     for encoding in _candidates(data, configured, declared):
-        with suppress(UnicodeError, LookupError):
+        with suppress(UnicodeError):
+            if encoding == DAMAGED_UTF8:
+                return data.decode("utf-8-sig", "replace"), encoding
             return data.decode(encoding), encoding
-    return data.decode("iso-8859-1"), "iso-8859-1"
+    return data.decode("iso8859-1"), "iso8859-1"
+
+
+def as_utf8(data: bytes, configured: tuple[str, ...], declared: str) -> tuple[bytes, str]:
+    """As decode_text, for readers that work on bytes."""
+    if data.isascii() and 0 not in data and 0x1B not in data and "7" not in declared and not configured:
+        return data, "utf-8"
+    text, encoding = decode_text(data, configured=configured, declared=declared)
+    return (data if encoding == "utf-8" else text.encode(errors="replace")), encoding
 
 
 def _candidates(data: bytes, configured: tuple[str, ...], declared: str) -> Iterator[str]:
     yield from (encoding for mark, encoding in _MARKS if data.startswith(mark))
+    if unmarked := _UNMARKED_UTF16.match(data):
+        yield "utf-16-le" if unmarked[1] else "utf-16-be"
+    # Mail clients call anything US-ASCII, so that label says nothing.
+    labels = [label for label in (*configured, declared) if label and "ascii" not in label.lower()]
+    named = [name for name in map(codec_name, labels) if name and (0 in data or not name.startswith("utf-16"))]
+    # Only these can pass for UTF-8. Any other label is wrong if the bytes are valid UTF-8.
+    yield from (name for name in named if name.startswith(("utf-16", "utf-32", "utf-7", "iso2022")))
     yield "utf-8"
-    yield from configured
-    if declared.lower() not in _HABITUAL_LABELS:
-        yield declared
-    from chardetng_py import detect
+    sample = _sample(data)
+    if data.startswith(codecs.BOM_UTF8) or _mostly_utf8(sample):
+        yield from (name for name in named if configured or name != "cp1252")
+        yield DAMAGED_UTF8
+    yield from named
+    yield from filter(None, [codec_name(detect(sample, tld=_hint(sample))), "cp1252"])
 
-    found = webencodings.lookup(detect(data[:_SAMPLE_BYTES]))
-    if found:
-        yield found.codec_info.name
+
+def _hint(sample: bytes) -> bytes | None:
+    """With few letters to go by, the guesser reads `£5` as Polish. A French domain makes it lean to Western text."""
+    few = len(set(_NON_ASCII.findall(sample))) <= 8
+    return b"fr" if few and not _SYMBOL_IN_WORD.search(sample) else None
+
+
+def _sample(data: bytes) -> bytes:
+    """The guesser is slow, and learns only from the text around bytes that are not ASCII."""
+    pieces: list[bytes] = []
+    end = 0
+    while len(pieces) < _SAMPLE_PIECES and (found := _NON_ASCII.search(data, end)):
+        start = max(end, found.start() - 40)
+        end = data.find(b"\n", found.start()) + 1 or len(data)
+        pieces.append(data[start:end])
+        if end - start > 20_000:
+            return b"".join(pieces)[:20_000].rpartition(b" ")[0] or pieces[0]
+    return b"".join(pieces)
+
+
+def _mostly_utf8(sample: bytes) -> bool:
+    text = sample.decode("utf-8", "replace")
+    invalid = text.count("\ufffd")
+    valid = len(text) - len(text.encode("ascii", "ignore")) - invalid
+    return valid >= 2 * max(invalid, 1)

@@ -1,0 +1,1 @@
+"""A feed's contract, applied to a grid."""

@@ -1,0 +1,83 @@
+"""The rows at a table's top and bottom that are not records: a ruler, units, totals and footers."""
+
+import re
+from decimal import Decimal
+
+from mailferry.config.reading import Reading
+from mailferry.errors import BadEmail
+from mailferry.extract.formats.grid import NATIVE, Block, Grid
+from mailferry.extract.formats.layout import value_kind
+
+_WITHOUT_DIGITS = re.compile(rb"[^0-9\n]*+\n")
+_RULER = re.compile(rb"[\t :]*[-=]{3}[-=\t :+]*\n")
+_UNIT = re.compile(r"[(\[].+[)\]]|[%€$£]|eur|usd|gbp|chf|[kmc]?[gml]|lbs?|pcs|units?|°[cf]", re.IGNORECASE)
+_TOTAL = re.compile(
+    rb"[\t ]*+(?:grand |sub ?)?(?:totals?|totale?s?|totaal|sum|summ[ae]|somme|gesamt(?:summe)?|razem) ?:? *\t",
+    re.IGNORECASE,
+)
+
+
+def trim_edges(grid: Grid, options: Reading) -> None:
+    blocks = grid.blocks = [block for block in grid.blocks if block.rows]
+    if not blocks:
+        return
+    if options.header_rows is None and _WITHOUT_DIGITS.match(blocks[0].rows):
+        if _RULER.match(blocks[0].rows):
+            blocks[0] = blocks[0].without(blocks[0].numbers[:1])
+        else:
+            _refuse_units(blocks[0])
+    if options.footer_rows is None:
+        rows = blocks[-1].rows
+        if _TOTAL.match(rows, rows.rfind(b"\n", 0, -1) + 1):
+            _refuse_totals(grid)
+        return
+    left = options.footer_rows
+    while left and blocks:
+        last = blocks.pop()
+        if len(last.numbers) > left:
+            blocks.append(last.without(last.numbers[-left:]))
+        left = max(0, left - len(last.numbers))
+
+
+def _cells(line: bytes) -> list[str]:
+    return [cell.strip() for cell in line.decode().replace(NATIVE, "").split("\t")]
+
+
+def _refuse_units(block: Block) -> None:
+    first, *below = map(_cells, block.rows.split(b"\n", 20)[:-1])
+    filled = [index for index, cell in enumerate(first) if cell]
+    columns = {index: [row[index] for row in below if row[index]] for index in filled}
+    over_values = [index for index, column in columns.items() if column and all(map(value_kind, column))]
+    if any(_UNIT.fullmatch(first[index]) for index in over_values) or (over_values == filled and not first[0]):
+        raise BadEmail(
+            "doubtful_header",
+            f"row {block.numbers[0]} looks like units or a second row of headings. "
+            "Set header_rows = 2 to pass over it, or header_rows = 1 if it is a record.",
+        )
+
+
+def _refuse_totals(grid: Grid) -> None:
+    """A row labelled as a total is one if it has only numbers, and either leaves cells out or adds up."""
+    tail = b"".join(block.rows for block in grid.blocks[-2:]).rsplit(b"\n", 3)[-3:-1]
+    if len(tail) < 2:
+        return
+    before, last = map(_cells, tail)
+    amounts = [index for index, cell in enumerate(last) if cell][1:]
+    if not amounts or any(value_kind(last[index]) != "number" for index in amounts):
+        return
+    if any(above and not cell for above, cell in zip(before, last, strict=True)) or _adds_up(grid, amounts[-1]):
+        raise BadEmail(
+            "doubtful_footer",
+            f"row {grid.blocks[-1].numbers[-1]} looks like a row of totals. "
+            "Set footer_rows = 1 to pass over it, or footer_rows = 0 if it is a record.",
+        )
+
+
+def _adds_up(grid: Grid, column: int) -> bool:
+    cells = [cell for block in grid.blocks for cell in block.columns(len(grid.headings))[column]]
+    for mark in ".,":
+        spelled = (re.sub(rf"[^-0-9{mark}]", "", cell).replace(mark, ".") for cell in cells)
+        *parts, total = [Decimal(cell if re.fullmatch(r"-?\d+(\.\d+)?", cell) else 0) for cell in spelled]
+        if total and abs(sum(parts) - total) < Decimal("0.01"):
+            return True
+    return False

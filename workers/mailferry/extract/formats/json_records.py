@@ -1,0 +1,92 @@
+"""JSON and JSON Lines. Numbers are never parsed, so they keep their digits."""
+
+import json
+import re
+from typing import Any
+
+from mailferry.errors import BadEmail
+from mailferry.extract.formats.grid import NATIVE, Grid
+from mailferry.extract.formats.layout import grid_of_rows
+from mailferry.extract.formats.nested import Members, as_text, grid_of_objects
+from mailferry.extract.formats.plan import Plan
+
+_SPACE = re.compile(r"[\s\x1e]*")
+_STEP = re.compile(r"""\[["'](.*?)["']\]|\[(\d+)\]|\[\*?\]|(\.\.(?=/)|[^./\[\]]+)""")
+_ENVELOPE = re.compile(r"(?i)_?(?:total|count|status|success|ok|page|meta|next|prev|links|version|generated|error).*")
+
+
+def read_json(data: bytes, plan: Plan) -> Grid:
+    try:
+        documents = _parse(data.decode())
+        top = documents[0] if len(documents) == 1 else documents
+        if plan.options.record is None and type(top) is list and set(map(type, top)) == {list}:
+            return _read_arrays(top, plan)
+        return _read_objects(top, plan)
+    except RecursionError:
+        raise BadEmail("bad_json", "it is nested too deeply to be records.") from None
+
+
+def _parse(text: str) -> list[Any]:
+    number = NATIVE.__add__
+    decoder = json.JSONDecoder(
+        parse_float=number, parse_int=number, parse_constant=str, object_pairs_hook=_members, strict=False
+    )
+    documents = []
+    end = 0
+    while (space := _SPACE.match(text, end)) and space.end() < len(text):
+        try:
+            document, end = decoder.raw_decode(text, space.end())
+        except json.JSONDecodeError as error:
+            cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
+            if text.startswith(("//", "/*", "#"), error.pos):
+                cause = "JSON has no comments"
+            elif text[: error.pos].rstrip().endswith(",") and text.startswith(("]", "}"), error.pos):
+                cause = "a comma follows the last item"
+            place = f"line {error.lineno}, column {error.colno}"
+            raise BadEmail("bad_json", f"it is not valid JSON at {place}: {cause}. Ask for a corrected file.") from None
+        documents.append(document)
+    return documents
+
+
+def _members(pairs: list[tuple[str, Any]]) -> Members:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        for key, value in pairs:
+            if value != members[key]:
+                raise BadEmail("bad_json", f'an object has two values for "{key[:60]}". Ask for a corrected file.')
+    return members
+
+
+def _read_arrays(rows: list[list[Any]], plan: Plan) -> Grid:
+    if any(dict in map(type, row) for row in rows):
+        return _read_objects([item for row in rows for item in row], plan)
+    return grid_of_rows(map(as_text, rows), plan, ragged=plan.options.ragged_right)
+
+
+def _read_objects(top: Any, plan: Plan) -> Grid:
+    record = plan.options.record
+    if record is None and type(top) is dict:
+        if _is_empty_envelope(top):
+            top = []
+        elif _is_keyed(top):
+            advice = 'Set record = "$" for one, or "*" for one under each key.'
+            raise BadEmail("doubtful_record", f"it may be one record or many. {advice}")
+    route = None if record is None else [step for step in _steps(record) if step != "$"]
+    paths = {declared.path: _steps(declared.path) for declared in plan.options.fields.values() if declared.path}
+    return grid_of_objects(top, plan, route, paths)
+
+
+def _steps(path: str) -> list[str]:
+    """`$.orders[*].lines`, `/orders/lines` and `orders.lines` are one path."""
+    return [step for groups in _STEP.findall(path) if (step := "".join(groups))]
+
+
+def _is_empty_envelope(top: Members) -> bool:
+    """A day without records, such as `{"count": 0, "orders": []}`."""
+    contents = [value for key, value in top.items() if not _ENVELOPE.fullmatch(key)]
+    return len(contents) == 1 and (contents[0] == [] or (type(contents[0]) is dict and _is_empty_envelope(contents[0])))
+
+
+def _is_keyed(top: Members) -> bool:
+    shapes = {frozenset(value) if type(value) is dict else None for value in top.values()}
+    return len(top) > 1 and len(shapes) == 1 and None not in shapes
