@@ -161,6 +161,8 @@ class MessageOptions(_Remote):
     """A place in the receiver's JSON answer that must hold `true` for the email to count as imported."""
     timeout: Annotated[Duration, Field(gt=0)] = 30
     """How long to wait for the answer to one message."""
+    concurrency: int = Field(default=8, gt=0, le=256)
+    """How many messages one writer process may have under way."""
 
 
 class AmqpOptions(MessageOptions):
@@ -193,8 +195,6 @@ class WebhookOptions(MessageOptions):
     """The key that signs each request."""
     headers: dict[str, Secret] = Field(default_factory=dict)
     """More request headers, such as `Authorization`."""
-    concurrency: int = Field(default=4, gt=0, le=64)
-    """How many requests one writer process may have under way."""
 
     @classmethod
     def _target(cls, given: dict[str, Any]) -> str:

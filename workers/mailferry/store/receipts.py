@@ -67,6 +67,15 @@ async def offer_staged(ledger: Database, writer: str, staged: Mapping[str, str])
     )
 
 
+async def withdraw_staged(ledger: Database, writer: str, staged: Mapping[str, str]) -> None:
+    await ledger.execute(
+        f"DELETE FROM {IN_LEDGER} WHERE writer = $1 AND import_id = ANY($2::uuid[]) AND staged = ANY($3::text[])",
+        writer,
+        list(staged),
+        list(staged.values()),
+    )
+
+
 async def mark_placed(ledger: Database, writer: str, import_ids: Collection[str]) -> None:
     await ledger.execute(
         f"""UPDATE {IN_LEDGER} SET staged = NULL WHERE writer = $1 AND import_id IN (

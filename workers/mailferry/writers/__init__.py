@@ -40,7 +40,36 @@ class Destinations:
                 from mailferry.writers.postgres.writer import PostgresWriter
 
                 return PostgresWriter(feed, options, self._clients)
-        raise NotImplementedError(options.type)
+            case "csv" | "jsonl":
+                from mailferry.writers.disk.growing import GrowingFileWriter
+                from mailferry.writers.disk.per_email import FilePerEmailWriter
+                from mailferry.writers.disk.text_formats import Csv, JsonLines
+
+                text = Csv(feed, options) if options.type == "csv" else JsonLines(feed)
+                if options.per_email:
+                    return FilePerEmailWriter(feed, options.path, text.save, self._clients.ledger)
+                return GrowingFileWriter(feed, options.path, text, self._clients.ledger)
+            case "xlsx":
+                from mailferry.writers.disk.per_email import FilePerEmailWriter
+                from mailferry.writers.disk.workbook import Xlsx
+
+                return FilePerEmailWriter(feed, options.path, Xlsx(feed, options.sheet).save, self._clients.ledger)
+            case "files":
+                from mailferry.writers.disk.attachments import AttachmentWriter
+
+                return AttachmentWriter(feed, options.path, self._clients.ledger)
+            case "stdout":
+                from mailferry.writers.stdout import StdoutWriter
+
+                return StdoutWriter(feed, self._clients.ledger)
+            case "amqp":
+                from mailferry.writers.amqp import AmqpWriter
+
+                return AmqpWriter(feed, options, self._clients)
+            case "webhook":
+                from mailferry.writers.webhook import WebhookWriter
+
+                return WebhookWriter(feed, options, self._clients)
 
     async def close(self) -> None:
         await self._clients.close()

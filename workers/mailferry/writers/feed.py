@@ -1,15 +1,19 @@
 """What one reader hands to one writer: which records, which of their fields, and what to do when columns differ."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 
 from mailferry.config.reading import Reading
 from mailferry.config.writers import WriterOptions
 from mailferry.contracts.records import EML_FIELD_NAMES, ParsedEmail, RecordKind, Table
-from mailferry.errors import BadEmail, Outage
+from mailferry.errors import BadEmail, ConfigError, Outage
+from mailferry.writers.layout import Layout
 from mailferry.writers.selection import Selection, is_eml
 
-_TRIES_FOR_A_TURN = 25
+_WAIT_FOR_A_TURN = 4
 
 
 class Feed:
@@ -18,13 +22,23 @@ class Feed:
     ) -> None:
         self.reader = reader
         self.writer = options.name
-        self.subject = f'reader "{reader}", writer "{options.name}"'
         self.selection = Selection(options)
         self.kind: RecordKind = options.takes or (
             reading.format if reading.format in ("email", "attachments") else "data"
         )
+        self.layout = lru_cache(64)(self._layout)
         self._reading = reading
         self._wait_for_earlier = wait_for_earlier
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        subject = f'reader "{self.reader}", writer "{self.writer}"'
+        try:
+            yield
+        except Outage as outage:
+            raise Outage(f"{subject}: {outage}", outage.retry_after) from None
+        except ConfigError as error:
+            raise ConfigError(f"{subject}: {error}") from None
 
     def tables(self, email: ParsedEmail) -> list[Table]:
         return [table for table in email.tables if table.count and table.kind == self.kind]
@@ -46,6 +60,14 @@ class Feed:
             known = pair(table.columns, columns)
             columns += [name for name in table.columns if name not in known]
         return self.selection.of(tuple(columns))
+
+    def first_fields(self, tables: Sequence[Table]) -> tuple[str, ...]:
+        """The columns that an email gives a new target: its first file's, unless columns come and go."""
+        return self.all_fields(tables if tables[0].sparse else tables[:1])
+
+    def _layout(self, table_columns: tuple[str, ...], columns: tuple[str, ...]) -> Layout:
+        field_of = {column: name for name, column in pair(self.selection.of(table_columns), columns).items()}
+        return Layout(table_columns, tuple(field_of.get(column) for column in columns))
 
     def to_add(self, table: Table, names: Iterable[str], target: str) -> list[str]:
         """Of the fields that the target has no column for, those it should get one for."""
@@ -70,13 +92,13 @@ class Feed:
 
     async def wait_to_set_columns(self, email_id: int, already_set: Callable[[], Awaitable[bool]]) -> None:
         """The earliest email sets a new target's columns. Returns when that is this one, or another has done it."""
-        for tries_left in reversed(range(_TRIES_FOR_A_TURN)):
-            if await already_set():
-                return
+        deadline = time.monotonic() + _WAIT_FOR_A_TURN
+        while not await already_set():
             try:
-                return await self._wait_for_earlier(email_id)
+                await self._wait_for_earlier(email_id)
+                return
             except Outage:
-                if not tries_left:
+                if time.monotonic() > deadline:
                     raise
             await asyncio.sleep(0.02)
 

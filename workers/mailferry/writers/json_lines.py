@@ -1,9 +1,9 @@
 """The one JSON spelling of records."""
 
-import json
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from json.encoder import encode_basestring
 
 from mailferry.contracts.records import EML_FIELD_NAMES, EmlFields, Table
 from mailferry.writers.layout import cut, split_cells
@@ -14,7 +14,6 @@ _CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f\x7f]")
 _NOT_CONTROL = bytes(byte for byte in range(256) if not _CONTROL.match(bytes([byte])))
 # Valid in JSON, but terminals act on the C1 controls, and some readers end a line at U+0085, U+2028 and U+2029.
 _UNSAFE = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]")
-_text = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def json_lines(table: Table, eml: EmlFields | None, fields: tuple[str, ...] | None = None) -> Iterator[bytes]:
@@ -44,6 +43,10 @@ def json_lines(table: Table, eml: EmlFields | None, fields: tuple[str, ...] | No
         if piece.translate(None, _NOT_CONTROL):
             lines = _CONTROL.sub(_escape, lines)
         yield _UNSAFE.sub(_escape, lines) if b"\xc2" in lines or b"\xe2" in lines else lines
+
+
+def _text(value: str) -> str:
+    return encode_basestring(value).replace("\x7f", "\\u007f")
 
 
 def _escape(match: re.Match[bytes]) -> bytes:

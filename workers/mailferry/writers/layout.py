@@ -1,7 +1,6 @@
 """Rearranges a table's rows into a destination's columns, in bounded pieces, still as COPY text."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from itertools import repeat
 
 from mailferry.contracts.records import EML_FIELD_NAMES, EmlFields, Table
@@ -38,6 +37,7 @@ class Layout:
     """Rows of `columns` as rows of `names`. A name that is neither a column nor an EML field is null."""
 
     def __init__(self, columns: tuple[str, ...], names: tuple[str | None, ...]) -> None:
+        self.names = names
         self._width = len(columns)
         cell_at: dict[str | None, int] = {name: index for index, name in enumerate(columns)}
         self._cells = [cell_at.get(name) for name in names]
@@ -65,6 +65,3 @@ class Layout:
             constants = (repeat(value, count) for value in split_cells(ending)[1:])
             columns = [next(constants) if at is None else cells[at :: self._width] for at in self._cells]
             yield join_columns([*columns, *constants])
-
-
-layout = lru_cache(256)(Layout)

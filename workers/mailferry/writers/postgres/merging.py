@@ -86,7 +86,9 @@ class Merge:
             [part.email.id for part in self._parts],
         )
         for _, first, last in self._runs:
-            await copy(self._connection, *_INCOMING.split("."), self._parts[first : last + 1], tag=(_PART, first))
+            await copy(
+                self._connection, "pg_temp", "mailferry_incoming", self._parts[first : last + 1], tag=(_PART, first)
+            )
         await self._execute(f"ANALYZE {_INCOMING} ({', '.join([*self._key, quote(_PART)])}), {_PARTS}")
 
     async def _first_row(self, query: str) -> str | None:

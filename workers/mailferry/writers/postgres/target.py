@@ -1,32 +1,36 @@
 """The table that a Postgres writer fills: finding it, reading its columns, creating it and widening it."""
 
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 from mailferry.errors import ConfigError
 from mailferry.store import receipts
 from mailferry.store.database import Connection, quote
+from mailferry.store.migrate import all_migrations
 from mailferry.writers.feed import pair
 
 _LONGEST_NAME = 63
 _SYSTEM_COLUMNS = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
 
-# A user called mailferry has the ledger's schema first on its search path, and records do not belong there.
+# A user called mailferry has the ledger's schema first on its search path. A table that its user made there is
+# filled, but none is created there, and none of the ledger's own is taken for the target.
 _LOCATE = """
 WITH schemas AS (
     SELECT name, rank
     FROM unnest(CASE WHEN $1 = '' THEN current_schemas(false)::text[] ELSE ARRAY[$1, lower($1)] END)
-        WITH ORDINALITY AS path (name, rank)
-    WHERE NOT ($3 AND $1 = '' AND name = 'mailferry'))
+        WITH ORDINALITY AS path (name, rank))
 SELECT s.name AS schema, c.relname, n.oid IS NOT NULL AS has_schema,
     (SELECT count(*) = 2 FROM pg_class
      WHERE relnamespace = n.oid AND relname IN ('mailferry_receipts', 'mailferry_versions')) AS has_bookkeeping
 FROM schemas s
 LEFT JOIN pg_namespace n ON n.nspname = s.name
 LEFT JOIN pg_class c ON c.relnamespace = n.oid AND c.relname IN ($2::text::name, lower($2::text)::name)
+WHERE NOT ($3 AND s.name = 'mailferry' AND ((c.oid IS NULL AND $1 = '') OR lower($2::text) = ANY($4::text[])))
 ORDER BY c.oid IS NULL, n.oid IS NULL, s.rank, c.relname <> $2::text::name LIMIT 1
 """
 
@@ -76,12 +80,17 @@ class Target:
         return "mailferry.versions" if self.in_ledger else f"{quote(self.schema)}.mailferry_versions"
 
 
+@cache
+def _ledger_tables() -> list[str]:
+    return re.findall(r"CREATE TABLE mailferry\.(\w+)", "".join(migration.sql for migration in all_migrations()))
+
+
 async def locate(connection: Connection, table: str, in_ledger: bool) -> Target:
     """Where the table is, or would be created."""
     schema, _, name = table.rpartition(".")
-    row = await connection.fetchrow(_LOCATE, schema, name, in_ledger)
+    row = await connection.fetchrow(_LOCATE, schema, name, in_ledger, _ledger_tables())
     if row is None:
-        raise ConfigError(f'the database user has no schema to keep table "{table}" in. Set table to "schema.{table}".')
+        raise ConfigError(f'there is no schema to keep table "{table}" in. Name one, as in "public.{name}".')
     found = row["relname"]
     return Target(
         row["schema"], found or name, bool(found), row["has_schema"], in_ledger or row["has_bookkeeping"], in_ledger

@@ -19,6 +19,7 @@ from mailferry.writers.postgres.cells import sql_type
 from mailferry.writers.postgres.connecting import database_for
 from mailferry.writers.postgres.copying import Part, Plan, copy, is_bad_data, make_plan, refusal
 from mailferry.writers.postgres.merging import Merge, key_columns
+from mailferry.writers.postgres.stalls import transaction
 from mailferry.writers.postgres.target import Column, Target
 
 
@@ -72,7 +73,7 @@ class PostgresWriter:
         """One transaction. Returns the emails whose columns do not fit; raises BadEmail if some email's rows do not."""
         parts: list[Part] = []
         try:
-            async with database.transaction() as connection:
+            async with transaction(database) as connection:
                 target = await self._lock(connection, database, reshape)
                 claimed = await receipts.claim(connection, target.receipts, self.name, [e.import_id for e in emails])
                 emails = [email for email in emails if email.import_id in claimed and self._feed.tables(email)]
@@ -120,7 +121,7 @@ class PostgresWriter:
 
     async def _create(self, connection: Connection, target: Target, email: ParsedEmail) -> None:
         tables = self._feed.tables(email)
-        names = targets.column_names(self._feed.all_fields(tables if tables[0].sparse else tables[:1]))
+        names = targets.column_names(self._feed.first_fields(tables))
         await targets.create(connection, target, {column: sql_type(name, tables) for name, column in names.items()})
         if self._options.key or self._options.scope:
             plan = make_plan(self._feed, tables[0], await targets.columns_of(connection, target), self._described)
@@ -177,23 +178,22 @@ class PostgresWriter:
 
     @asynccontextmanager
     async def _database(self) -> AsyncIterator[Database]:
-        """Names the writer in every error. What is left of Postgres's errors here is about the set-up, not the data."""
-        subject = self._feed.subject
-        try:
-            yield database_for(self._options, self._clients)
-        except asyncpg.InsufficientPrivilegeError as error:
-            raise Outage(f"{subject}: {error.args[0]}. Grant that right to the database user.") from None
-        except (asyncpg.UndefinedTableError, asyncpg.DuplicateTableError, asyncpg.InvalidSchemaNameError) as error:
-            raise Outage(f"{subject}: {error.args[0]}. It changed just now, or the ledger is not migrated.") from None
-        except (asyncpg.SyntaxOrAccessError, asyncpg.FeatureNotSupportedError) as error:
-            raise ConfigError(f"{subject}: cannot fill {self._described}: {error.args[0]}.") from None
-        except Outage as outage:
-            advice = ""
-            if "SSL" in str(outage):
-                advice = ". Set ca_file to the server's authority, or end url with ?sslmode=disable if it has no TLS."
-            raise Outage(f"{subject}: {outage}{advice}", outage.retry_after) from None
-        except ConfigError as error:
-            raise ConfigError(f"{subject}: {error}") from None
+        """What is left of Postgres's errors here is about the set-up, not the data."""
+        with self._feed.named_in_errors():
+            try:
+                yield database_for(self._options, self._clients)
+            except asyncpg.InsufficientPrivilegeError as error:
+                raise Outage(f"{error.args[0]}. Grant that right to the database user.") from None
+            except (asyncpg.UndefinedTableError, asyncpg.DuplicateTableError, asyncpg.InvalidSchemaNameError) as error:
+                raise Outage(f"{error.args[0]}. It changed just now, or the ledger is not migrated.") from None
+            except (asyncpg.SyntaxOrAccessError, asyncpg.FeatureNotSupportedError) as error:
+                raise ConfigError(f"cannot fill {self._described}: {error.args[0]}.") from None
+            except Outage as outage:
+                if "SSL" not in str(outage):
+                    raise
+                raise Outage(
+                    f"{outage}. Set ca_file to the server's authority, or add ?sslmode=disable to url for no TLS."
+                ) from None
 
     async def check(self) -> None:
         async with self._database() as database, database.connection() as connection:

@@ -1,0 +1,21 @@
+"""Blocking work, off the event loop."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+async def in_thread(work: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
+    """A thread cannot be cancelled, so a cancelled caller waits for it, lest it write on without its lock."""
+    running = asyncio.get_running_loop().run_in_executor(None, lambda: work(*arguments, **named))
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        while not running.done():
+            with suppress(asyncio.CancelledError, Exception):
+                await asyncio.shield(running)
+        raise
