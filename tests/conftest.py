@@ -66,3 +66,14 @@ def dovecot(shared_servers):
 def mailbox(dovecot):
     """A new account with an empty INBOX."""
     return dovecot.mailbox()
+
+
+@pytest.fixture
+def site(tmp_path, postgres_url, amqp_url, mailbox):
+    """An installation with its own ledger, queues and mail account. What it starts is stopped afterwards."""
+    from tests.services.site import Site
+
+    site = Site(tmp_path, postgres_url, amqp_url, mailbox)
+    yield site
+    site.stop()
+    print(site.log())

@@ -3,17 +3,35 @@
 A message gives the subject, the fault and the next step. It never holds a secret, a mail body or a cell's value.
 """
 
+from enum import IntEnum
+
+
+class ExitCode(IntEnum):
+    OK = 0
+    FAILED = 1
+    MISCONFIGURED = 2
+    OUTAGE = 75
+
 
 class MailferryError(Exception):
-    """An error whose message is fit to show a person."""
+    """An error whose message is fit to show a person. `code` is a stable name for programs."""
+
+    code = "error"
+    exit_code = ExitCode.FAILED
 
 
 class ConfigError(MailferryError):
     """Nothing will work until a person changes the set-up."""
 
+    code = "misconfigured"
+    exit_code = ExitCode.MISCONFIGURED
+
 
 class Outage(MailferryError):
     """A service is away. Retry for as long as it takes; no email is to blame."""
+
+    code = "outage"
+    exit_code = ExitCode.OUTAGE
 
     def __init__(self, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
@@ -23,7 +41,7 @@ class Outage(MailferryError):
 class BadEmail(MailferryError):
     """This email cannot be imported as it is: dead-letter it.
 
-    `code` is stable, for programs and logs. `reason` may name attachments and headings, so it is stored, not logged.
+    `reason` may name attachments and headings, so it is stored, and only `code` is logged.
     """
 
     def __init__(self, code: str, reason: str) -> None:

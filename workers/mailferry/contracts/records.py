@@ -25,6 +25,11 @@ EML_FIELD_NAMES = (
 )
 
 
+def read_state(reader: str, uidvalidity: int | None, uidl: str) -> str:
+    """EML.ReadState, which only IMAP has."""
+    return "" if uidvalidity is None else f"{reader}:{uidvalidity}:{uidl}"
+
+
 @dataclass(slots=True)
 class Table:
     """The records of one attachment, of the body, or about the email itself."""
@@ -39,6 +44,7 @@ class Table:
     kind: RecordKind = "data"
     sparse: Annotated[bool, Field(description="Columns come and go with the data, as in JSON and XML.")] = False
     encoding: Annotated[str, Field(description="How the file's bytes were decoded; empty for workbooks.")] = ""
+    sha256: Annotated[str, Field(description="Of the file, when the reader skips re-sent files.")] = ""
 
 
 @dataclass(slots=True)

@@ -18,13 +18,16 @@ CREATE TABLE mailferry.readers (
     position bigint,                            -- null until the first poll
     position_cause text,                        -- established, reset, restated or acknowledged
     position_at timestamptz,
+    position_stale boolean NOT NULL DEFAULT false,  -- asks the acknowledger to work it out again
     scan_mark bigint,                           -- every UID up to here has been considered
-    start_uid bigint NOT NULL DEFAULT 0,        -- mail up to here was left alone on purpose
-    start_at timestamptz,                       -- and so is mail that arrived before this
-    established_at timestamptz,                 -- set when start was "now": no older mail is taken after a renumbering
-    renumbered_to bigint NOT NULL DEFAULT 0,    -- UIDs up to here may be old emails under new numbers
-    renumbered_since timestamptz,
-    skip_imported_to bigint NOT NULL DEFAULT 0, -- UIDs up to here are not imported again after a reset
+    gaps bigint[] NOT NULL DEFAULT '{}',        -- recent UIDs that were not there, and may yet appear
+    gaps_at timestamptz,
+    backlog_uid bigint NOT NULL DEFAULT 0,      -- UIDs up to here were in the folder when the epoch began
+    start_date date,                            -- backlog that arrived before this is not imported
+    left_alone bigint[] NOT NULL DEFAULT '{}',  -- fingerprints of the newest emails that start = "now" passed over
+    left_alone_before timestamptz,              -- the rest of them arrived before this
+    renumbered_at timestamptz,
+    reconsider_since timestamptz,               -- renumbered backlog that is read and older than this is not considered
     filters text,                               -- a digest, to notice when they change
     settings jsonb NOT NULL DEFAULT '{}',       -- overrides of the configuration file
     revision integer NOT NULL DEFAULT 0,        -- goes up to make the poller look again at once
@@ -32,6 +35,7 @@ CREATE TABLE mailferry.readers (
     polled_at timestamptz,                      -- when the last poll that reached the end began
     error text,
     error_code text,
+    error_passing boolean,                      -- an outage, rather than something a person must put right
     error_at timestamptz,
     overtaken_at timestamptz                    -- the latest dispatch to have come through the whole pipeline
 );
@@ -48,7 +52,7 @@ CREATE TABLE mailferry.emails (
     state text NOT NULL,                        -- waiting, open, acknowledged, skipped, failed or discarded
     stage text NOT NULL DEFAULT 'parser',       -- where a retry starts: parser or acknowledger
     moved boolean NOT NULL DEFAULT false,       -- it is in the on_failure folder
-    owed boolean NOT NULL DEFAULT false,        -- settled, but its mailbox action or position update is still to do
+    owed boolean NOT NULL DEFAULT false,        -- settled, but its mailbox action or its event is still to do
     dispatch integer NOT NULL DEFAULT 1,
     dispatched_at timestamptz NOT NULL DEFAULT now(),
     touched_at timestamptz NOT NULL DEFAULT now(),

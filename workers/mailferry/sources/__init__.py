@@ -1,0 +1,1 @@
+"""Where mail comes from: one module or folder for each protocol."""

@@ -1,0 +1,83 @@
+"""Keeps all workers together within what one mail account allows."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from mailferry.config.mail_servers import MailServer
+from mailferry.errors import Outage
+from mailferry.store import accounts
+from mailferry.store.database import Database
+
+RESERVED_SLOT = 0
+"""Only acknowledgers may take it, so that a busy poller cannot keep them out."""
+
+
+class Throttled(Outage):
+    """The server asked us to stay away for `retry_after` seconds."""
+
+    code = "throttled"
+
+
+class BudgetSpent(Outage):
+    code = "daily_bytes_spent"
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The worker on whose behalf connections are made."""
+
+    database: Database
+    worker: str
+    acknowledges: bool
+
+
+class Allowance:
+    def __init__(self, server: MailServer, standing: Standing | None) -> None:
+        self._server = server
+        self._standing = standing
+        self.acknowledges = standing is not None and standing.acknowledges
+        # Acknowledgers come from the far end and take the reserved slot last, so they seldom have to share it.
+        slots = range(server.max_connections)
+        self._slots = list(reversed(slots) if self.acknowledges else slots[1:])
+        self._held: set[int] = set()
+        self._changing = asyncio.Lock()
+
+    async def take_slot(self) -> int | None:
+        """The right to one more connection, or None if the account has none to spare."""
+        async with self._changing:
+            free = [slot for slot in self._slots if slot not in self._held]
+            slot = free[0] if free else None
+            if free and (standing := self._standing):
+                slot = await accounts.take_slot(standing.database, self._server.account, standing.worker, free)
+            if slot is not None:
+                self._held.add(slot)
+            return slot
+
+    async def free_slot(self, slot: int) -> None:
+        async with self._changing:
+            self._held.discard(slot)
+            if standing := self._standing:
+                with suppress(Outage):  # the slot stays ours in the ledger, and we will take it again
+                    await accounts.free_slot(standing.database, self._server.account, standing.worker, slot)
+
+    async def respect_pause(self) -> None:
+        if self._standing and (left := await accounts.pause_left(self._standing.database, self._server.account)):
+            raise Throttled(f"{self._server.host} asked for a pause, of which {left:.0f} s are left.", left)
+
+    async def pause(self, throttled: Throttled) -> None:
+        if self._standing:
+            await accounts.pause(self._standing.database, self._server.account, throttled.retry_after)
+
+    async def spend(self, sizes: list[int]) -> int:
+        """How many of these downloads may go ahead. Raises BudgetSpent rather than return none."""
+        if not (self._standing and self._server.daily_bytes and sizes):
+            return len(sizes)
+        allowed = await accounts.spend_bytes(
+            self._standing.database, self._server.account, sizes, self._server.daily_bytes
+        )
+        if not allowed:
+            until_midnight = 86400 - datetime.now(UTC).timestamp() % 86400
+            raise BudgetSpent("daily_bytes is spent. Downloads resume at midnight UTC.", until_midnight)
+        return allowed

@@ -1,0 +1,129 @@
+"""One account's connections in this process, shared by its readers and kept within its budget."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+
+from mailferry.config.mail_servers import ImapServer
+from mailferry.errors import ConfigError, Outage
+from mailferry.sources.allowance import RESERVED_SLOT, Allowance, Throttled
+from mailferry.sources.imap.connection import ImapConnection
+
+MOST_FETCHING = 3
+_LINGER = 90
+_SLOT_WAIT = 10
+
+
+@dataclass(eq=False)
+class _Held:
+    connection: ImapConnection
+    slot: int
+    expiry: asyncio.TimerHandle | None = None
+
+
+class ImapAccount:
+    def __init__(self, name: str, server: ImapServer, allowance: Allowance) -> None:
+        self.name = name
+        self.server = server
+        self.allowance = allowance
+        fetching = min(MOST_FETCHING, server.max_connections // 2)
+        self._working = asyncio.Semaphore(1 if allowance.acknowledges else fetching)
+        # Readers beyond these wait their turn for IDLE, and meanwhile rely on polling.
+        self._watching = asyncio.Semaphore(server.max_connections - 1 - fetching)
+        self._spare: list[_Held] = []
+        self._freeing: set[asyncio.Task[None]] = set()
+        self._first_login = asyncio.Lock()
+        self._refusal: tuple[float, ConfigError] | None = None
+        self._proven = False
+
+    @asynccontextmanager
+    async def connection(self, *, to_watch: bool = False) -> AsyncIterator[ImapConnection]:
+        async with self._watching if to_watch else self._working:
+            await self.allowance.respect_pause()
+            held = await self._take(reuse=not to_watch)
+            try:
+                yield held.connection
+            except BaseException as error:
+                self._discard(held)
+                await self._note(error)
+                raise
+            if to_watch or not held.connection.usable:
+                self._discard(held)
+            else:
+                linger = 1 if held.slot == RESERVED_SLOT else _LINGER  # another acknowledger may need that slot
+                held.expiry = asyncio.get_running_loop().call_later(linger, self._discard, held)
+                self._spare.append(held)
+
+    async def close(self) -> None:
+        self._discard_spares()
+        await asyncio.gather(*self._freeing)
+
+    async def _take(self, *, reuse: bool) -> _Held:
+        deadline = asyncio.get_running_loop().time() + _SLOT_WAIT
+        while True:
+            while reuse and self._spare:
+                held = self._spare.pop()
+                if held.expiry:
+                    held.expiry.cancel()
+                if held.connection.usable:
+                    return held
+                self._discard(held)
+            if (slot := await self.allowance.take_slot()) is not None:
+                return await self._open(slot)
+            if asyncio.get_running_loop().time() > deadline:
+                raise Outage(f'server "{self.name}": other workers are using all of max_connections.')
+            await asyncio.sleep(0.1)
+
+    async def _open(self, slot: int) -> _Held:
+        held = _Held(ImapConnection(self.name, self.server), slot)
+        try:
+            await self._log_in(held.connection)
+        except BaseException as error:
+            self._discard(held)
+            await self._note(error)
+            raise
+        return held
+
+    async def _log_in(self, connection: ImapConnection) -> None:
+        """A wrong password is tried by one reader at a time, and seldom, lest the account be locked."""
+        if not self._proven:
+            async with self._first_login:
+                now = asyncio.get_running_loop().time()
+                if self._refusal and now < self._refusal[0]:
+                    raise self._refusal[1].with_traceback(None)
+                if not self._proven:
+                    try:
+                        await connection.open()
+                    except ConfigError as error:
+                        self._refusal = now + 10, error
+                        raise
+                    self._proven = True
+                    return
+        await connection.open()
+
+    async def _note(self, error: BaseException) -> None:
+        if isinstance(error, Outage):
+            self._discard_spares()  # whatever befell one connection has probably befallen the rest
+        if isinstance(error, ConfigError):
+            self._proven = False
+        if isinstance(error, Throttled):
+            with suppress(Outage):
+                await self.allowance.pause(error)
+
+    def _discard_spares(self) -> None:
+        for held in list(self._spare):
+            self._discard(held)
+
+    def _discard(self, held: _Held) -> None:
+        if held in self._spare:
+            self._spare.remove(held)
+        if held.expiry:
+            held.expiry.cancel()
+        held.connection.close()
+        self._in_background(self.allowance.free_slot(held.slot))
+
+    def _in_background(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._freeing.add(task)
+        task.add_done_callback(self._freeing.discard)

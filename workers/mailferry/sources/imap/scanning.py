@@ -1,0 +1,160 @@
+"""One poll of a folder: find the new UIDs, then describe, download and admit them, with the three overlapped."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from datetime import timedelta
+
+from mailferry.config.readers import Reader
+from mailferry.sources.allowance import Allowance
+from mailferry.sources.imap.account import MOST_FETCHING
+from mailferry.sources.imap.connection import ImapConnection
+from mailferry.sources.imap.fetching import Described, Fetcher
+from mailferry.sources.imap.syntax import MOST_UIDS, quoted, search_date
+from mailferry.sources.in_order import in_order
+from mailferry.sources.intake import Intake, batches, keep
+from mailferry.store.arrivals import RESTORE_TIME, Arrival, Progress
+
+# A server that delivers in parallel can show a UID before a lower one.
+_GAPS_KEPT = 200
+_GAP_LIFE = timedelta(minutes=10)
+
+
+@dataclass(frozen=True)
+class Found:
+    late: list[int]
+    """At or below the scan mark: gaps that have filled, and emails that were waiting."""
+    vanished: list[str]
+    new: list[int]
+    gaps: list[int]
+    highest_uid: int
+
+
+def search_criteria(reader: Reader) -> str:
+    """What the server may rule out for us. The filters are applied again here, so this must only err towards more."""
+    criteria = ["UNSEEN"] if reader.only_unread else []
+    if earliest := reader.earliest_date():
+        criteria.append(f"SINCE {search_date(earliest - timedelta(days=1))}")  # its time zone may not be ours
+    for key, patterns in (("FROM", reader.sender), ("SUBJECT", reader.subject)) if reader.server_search else ():
+        # Exchange refuses text that is not ASCII, and servers spell a sender's quotes and brackets their own way.
+        plain = (
+            "".join(each if each.isascii() and each.isprintable() and each not in '"<>' else "*" for each in pattern)
+            for pattern in patterns
+        )
+        texts = [max((piece.strip() for piece in pattern.split("*")), key=len) for pattern in plain]
+        if texts and all(texts) and sum(map(len, texts)) < 1000:
+            criteria.append("OR " * (len(texts) - 1) + " ".join(f"{key} {quoted(text)}" for text in texts))
+    return " ".join(criteria)
+
+
+async def find(connection: ImapConnection, highest_uid: int, reader: Reader, intake: Intake) -> Found:
+    scan, criteria = intake.scan, search_criteria(reader)
+    mark = scan.scan_mark or 0
+    waiting = sorted(map(int, await intake.waiting()))
+    present = await connection.search_among(waiting)
+    filled = await connection.search_among(sorted(gap for gap in scan.gaps if gap <= mark), criteria)
+    new = await connection.search_range(mark + 1, highest_uid, criteria)
+    expired = scan.gaps_at is not None and scan.began_at - scan.gaps_at > _GAP_LIFE
+    gaps = set(() if expired else scan.gaps).union(range(max(mark, highest_uid - _GAPS_KEPT) + 1, highest_uid + 1))
+    return Found(
+        late=sorted({*filled, *(uid for uid in present if uid <= mark)}),
+        vanished=[str(uid) for uid in set(waiting).difference(present)],
+        new=new,
+        gaps=sorted(gaps.difference(filled, new[-_GAPS_KEPT:]))[-_GAPS_KEPT:],
+        highest_uid=max(highest_uid, mark),
+    )
+
+
+@dataclass(frozen=True)
+class _Batch:
+    emails: list[Described]
+    through: int
+    began: int
+
+
+class Scanner:
+    def __init__(self, fetcher: Fetcher, allowance: Allowance, intake: Intake) -> None:
+        self._fetcher = fetcher
+        self._allowance = allowance
+        self._intake = intake
+        self._left_alone = set(intake.scan.left_alone)
+
+    async def take(self, found: Found) -> None:
+        intake = self._intake
+        await intake.give_up_on(found.vanished)
+        await self._take(found.late, 1, None)  # singly, as one of them may be why the others had to wait
+        await self._take(found.new, MOST_UIDS, found.gaps)
+        if (intake.scan.scan_mark, intake.scan.gaps) != (found.highest_uid, found.gaps):
+            await intake.admit((), Progress(found.highest_uid, found.gaps))
+
+    async def _take(self, uids: Sequence[int], at_once: int, gaps: list[int] | None) -> None:
+        if not uids:
+            return
+        async with aclosing(in_order(self._batches(uids, at_once), self._download, MOST_FETCHING + 1)) as downloads:
+            async for batch, arrivals in downloads:
+                progress = None if gaps is None else Progress(batch.through, [g for g in gaps if g <= batch.through])
+                await self._intake.admit(arrivals, progress, batch.began)
+
+    async def _batches(self, uids: Sequence[int], at_once: int) -> AsyncGenerator[_Batch, None]:
+        async def stretches() -> AsyncGenerator[Sequence[int], None]:
+            for start in range(0, len(uids), at_once):
+                yield uids[start : start + at_once]
+
+        async with aclosing(in_order(stretches(), self._describe, MOST_FETCHING)) as descriptions:
+            async for stretch in descriptions:
+                for emails in batches(stretch.emails, _download_size, self._intake.batch_size):
+                    while emails:
+                        emails, rest = await self._affordable(emails)
+                        await self._intake.make_room([each.email for each in emails if each.wanted])
+                        last = emails[-1] is stretch.emails[-1]
+                        yield _Batch(emails, stretch.through if last else emails[-1].uid, time.time_ns())
+                        emails = rest
+                if not stretch.emails:
+                    yield stretch
+
+    async def _affordable(self, emails: list[Described]) -> tuple[list[Described], list[Described]]:
+        wanted = [place for place, each in enumerate(emails) if each.wanted]
+        allowed = await self._allowance.spend([emails[place].email.size for place in wanted])
+        cut = wanted[allowed] if allowed < len(wanted) else len(emails)
+        return emails[:cut], emails[cut:]
+
+    async def _describe(self, uids: Sequence[int]) -> _Batch:
+        began = time.time_ns()
+        known = await self._intake.known(list(map(str, uids)))
+        described = await self._fetcher.describe([uid for uid in uids if str(uid) not in known])
+        # Mail from other senders, or on other subjects, is none of this reader's business and leaves no row.
+        matched = [each for each in described if each.rejected_by in (None, "attachment") and self._in_scope(each)]
+        return _Batch(matched, uids[-1], began)
+
+    def _in_scope(self, described: Described) -> bool:
+        """Applies `start`, and after a renumbering the rule for what is considered again."""
+        scan, arrived_at = self._intake.scan, described.email.arrived_at
+        in_backlog = described.uid <= scan.backlog_uid
+        if not in_backlog and not (scan.renumbered_at and scan.began_at < scan.renumbered_at + RESTORE_TIME):
+            return True
+        if in_backlog and described.read and scan.reconsider_since and arrived_at < scan.reconsider_since:
+            return False
+        if scan.start_date and arrived_at.date() < scan.start_date:
+            return False
+        if scan.left_alone_before and arrived_at < scan.left_alone_before:
+            return False
+        return not self._left_alone or described.fingerprint not in self._left_alone
+
+    async def _download(self, batch: _Batch) -> tuple[_Batch, list[Arrival]]:
+        wanted = [each for each in batch.emails if each.wanted]
+        contents = await self._fetcher.download([each.uid for each in wanted])
+        self._intake.release([each.email for each in wanted if each.uid not in contents])
+        for each in wanted:
+            if not (content := contents.get(each.uid)):
+                each.email.reason = "the server lists the email but does not hand it over"
+            elif len(content) > 500_000:
+                await asyncio.to_thread(keep, each.email, content)
+            else:
+                keep(each.email, content)
+        return batch, [each.email for each in batch.emails if not each.wanted or each.uid in contents]
+
+
+def _download_size(described: Described) -> int:
+    return described.email.size if described.wanted else 0

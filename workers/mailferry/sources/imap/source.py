@@ -1,0 +1,162 @@
+"""A reader's IMAP folder."""
+
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from datetime import UTC, date, datetime, timedelta
+from typing import Literal
+
+from mailferry.config.readers import OnSuccess, Reader
+from mailferry.errors import ConfigError
+from mailferry.sources.imap import actions, scanning
+from mailferry.sources.imap.account import ImapAccount
+from mailferry.sources.imap.connection import ImapConnection, Selected
+from mailferry.sources.imap.fetching import Fetcher
+from mailferry.sources.imap.folders import Folder, Folders
+from mailferry.sources.imap.syntax import MOST_UIDS, quoted, search_date
+from mailferry.sources.intake import Intake, batches
+from mailferry.sources.source import Action, Previewed
+from mailferry.store.readers import Start
+
+log = logging.getLogger(__name__)
+
+
+class ImapSource:
+    def __init__(self, name: str, reader: Reader, account: ImapAccount) -> None:
+        self._name = name
+        self._reader = reader
+        self._account = account
+        self._folders: Folders | None = None
+
+    async def starting_point(self, start: Literal["now", "beginning"] | None = None) -> Start:
+        reader = self._reader
+        chosen = start or reader.start or ("beginning" if reader.earliest_date() else "now")
+        async with self._connected() as (connection, folders):
+            selected = await connection.select(self._check_folders(folders).on_server)
+            if chosen != "now":
+                day = chosen if isinstance(chosen, date) else None
+                return Start(selected.uidvalidity, 0, selected.highest_uid, start_date=day)
+            existing = await connection.search_range(1, selected.highest_uid)
+        if existing:
+            log.info(
+                'reader "%s": leaving %d existing email(s) in %s alone. To import them too: '
+                "mailferry position reset %s --to zero",
+                self._name, len(existing), reader.folder, self._name,
+            )  # fmt: skip
+        # A renumbering must not sweep these up. The newest are remembered one by one, and the rest by their age.
+        newest = await self._fetcher(selected).describe(existing[-MOST_UIDS:])
+        dates = [each.email.arrived_at for each in newest]
+        return Start(
+            selected.uidvalidity,
+            position=max(existing, default=0),
+            left_alone=[each.fingerprint for each in newest],
+            left_alone_before=(
+                min(max(dates) + timedelta(seconds=1), datetime.now(UTC))
+                if dates and len(existing) > MOST_UIDS
+                else None
+            ),
+        )
+
+    async def poll(self, intake: Intake) -> None:
+        async with self._connected() as (connection, folders):
+            selected = await connection.select(self._check_folders(folders).on_server)
+            if selected.uidvalidity != intake.scan.uidvalidity:
+                log.warning(
+                    'reader "%s": the server renumbered %s (UIDVALIDITY %s, was %s). Restating the position: '
+                    "unread and recent mail is considered again, and what was imported is recognised by its content.",
+                    self._name, self._reader.folder, selected.uidvalidity, intake.scan.uidvalidity,
+                )  # fmt: skip
+                await intake.restate(selected.uidvalidity, selected.highest_uid)
+            found = await scanning.find(connection, selected.highest_uid, self._reader, intake)
+        await scanning.Scanner(self._fetcher(selected), self._account.allowance, intake).take(found)
+
+    async def watch(self, wake: Callable[[], None]) -> None:
+        async with self._connected(to_watch=True) as (connection, folders):
+            if "IDLE" in connection.capabilities:
+                await connection.select(folders.require(self._reader.folder).on_server)
+                while True:
+                    await connection.idle(wake)
+
+    async def apply(self, action: Action, uidvalidity: int | None, uidls: Sequence[str]) -> bool:
+        mark_read, delete = (action.mark_read, action.delete) if isinstance(action, OnSuccess) else (False, False)
+        if not (mark_read or delete or action.move_to):
+            return True
+        uids = sorted(set(map(int, uidls)))
+        async with self._connected() as (connection, folders):
+            folder = folders.require(self._reader.folder).on_server
+            same_numbering = connection.selected and connection.selected.uidvalidity == uidvalidity
+            selected = await connection.select(folder, writable=True, seeing=uids[-1] if same_numbering else None)
+            if selected.uidvalidity != uidvalidity:
+                return False
+            destination = self._destination(action, folders)
+            if action.move_to and destination and not folders.find(action.move_to):
+                await connection.attempt("CREATE", quoted(destination))  # another worker may be first
+                self._folders = None
+            if mark_read:
+                await actions.mark_read(connection, uids)
+            if destination:
+                await actions.move(connection, uids, destination)
+            elif delete:
+                await actions.expunge(connection, uids)
+        return True
+
+    async def preview(self) -> AsyncIterator[Previewed]:
+        since = (datetime.now(UTC) - timedelta(seconds=self._reader.preview_window)).date()
+        async with self._connected() as (connection, folders):
+            selected = await connection.select(folders.require(self._reader.folder).on_server)
+            uids = await connection.search_range(1, selected.highest_uid, f"SINCE {search_date(since)}")
+        fetcher = self._fetcher(selected)
+        for batch in batches(await fetcher.describe(uids), lambda each: each.email.size, MOST_UIDS):
+            contents = await fetcher.download([each.uid for each in batch if each.wanted])
+            for each in batch:
+                yield Previewed(each.email, each.read, each.rejected_by, contents.get(each.uid), selected.uidvalidity)
+
+    async def check(self, passed: Callable[[str], None]) -> None:
+        connection = ImapConnection(self._account.name, self._account.server)
+        try:
+            await connection.open(passed)
+            folders = await Folders.list_on(connection, self._name, self._account.name)
+            folder = folders.require(self._reader.folder)
+            selected = await connection.select(folder.on_server)
+            passed(f"open {folder.name}, which holds {selected.emails} email(s)")
+            self._check_folders(folders)
+            passed("find the destination folders")
+        finally:
+            connection.close()
+
+    @asynccontextmanager
+    async def _connected(self, *, to_watch: bool = False) -> AsyncIterator[tuple[ImapConnection, Folders]]:
+        try:
+            async with self._account.connection(to_watch=to_watch) as connection:
+                folders = self._folders or await Folders.list_on(connection, self._name, self._account.name)
+                self._folders = folders
+                yield connection, folders
+        except Exception:
+            self._folders = None  # a folder may have been renamed or removed
+            raise
+
+    def _fetcher(self, selected: Selected) -> Fetcher:
+        return Fetcher(self._account, self._reader, selected.folder, selected.uidvalidity)
+
+    def _check_folders(self, folders: Folders) -> Folder:
+        """The reader's own folder. No mail is taken while there is nowhere to put it afterwards."""
+        folder = folders.require(self._reader.folder)
+        for action in (self._reader.on_success, self._reader.on_failure):
+            self._destination(action, folders)
+        return folder
+
+    def _destination(self, action: Action, folders: Folders) -> str | None:
+        if action.move_to and self._reader.create_folders and not folders.find(action.move_to):
+            return folders.name_for_new(action.move_to)
+        if action.move_to:
+            destination = folders.require(action.move_to, advice=" Create it, or set create_folders = true.")
+        elif isinstance(action, OnSuccess) and action.delete is True:
+            destination = folders.trash()
+        else:
+            return None
+        if destination == folders.find(self._reader.folder):
+            advice = (
+                "Move mail elsewhere" if action.move_to else 'It is the trash: only delete = "permanently" can work'
+            )
+            raise ConfigError(f'reader "{self._name}": mail would be moved into {destination.name} itself. {advice}.')
+        return destination.on_server

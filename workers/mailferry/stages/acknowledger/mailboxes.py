@@ -1,0 +1,55 @@
+"""Applies mailbox actions, with one command for all the batches that are waiting."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Literal
+
+from mailferry.config.configuration import Configuration
+from mailferry.sources.allowance import Standing
+from mailferry.sources.registry import Sources
+from mailferry.sources.source import Source
+from mailferry.stages.member import Member
+from mailferry.store.settlements import Located
+
+Occasion = Literal["on_success", "on_failure"]
+_Key = tuple[str, Occasion, int | None]
+
+
+class Mailboxes:
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self._sources = Sources(Standing(member.database, member.id, acknowledges=True))
+        self._opened: dict[str, tuple[Configuration, Source]] = {}
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._gathering: dict[_Key, tuple[list[str], asyncio.Task[bool]]] = {}
+
+    def sharing(self, name: str) -> list[str]:
+        """The readers of this reader's mailbox, itself included."""
+        configuration = self._member.configuration
+        return configuration.readers_by_mailbox[configuration.mailbox(name)]
+
+    async def apply(self, name: str, occasion: Occasion, uidvalidity: int | None, emails: Sequence[Located]) -> bool:
+        """False, with nothing touched, if the folder has been renumbered since."""
+        # Where the reader has since been pointed elsewhere, the same UID is somebody else's email.
+        mailbox = self._member.configuration.mailbox(name)
+        if not (uidls := [email.uidl for email in emails if email.mailbox == mailbox]):
+            return False
+        key = name, occasion, uidvalidity
+        if key not in self._gathering:
+            self._gathering[key] = [], asyncio.create_task(self._apply_gathered(key))
+        gathered, task = self._gathering[key]
+        gathered += uidls
+        return await asyncio.shield(task)
+
+    async def _apply_gathered(self, key: _Key) -> bool:
+        name, occasion, uidvalidity = key
+        async with self._turns[name]:
+            uidls, _ = self._gathering.pop(key)
+            configuration = self._member.configuration
+            if name not in self._opened or self._opened[name][0] is not configuration:
+                self._opened[name] = configuration, self._sources.open(configuration, name)
+            return await self._opened[name][1].apply(getattr(configuration.readers[name], occasion), uidvalidity, uidls)
+
+    async def close(self) -> None:
+        await self._sources.close()

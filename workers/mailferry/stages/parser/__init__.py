@@ -1,0 +1,1 @@
+"""The parser: turns stored originals into records. It needs no mailbox credentials."""

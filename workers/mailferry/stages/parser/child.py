@@ -1,0 +1,53 @@
+"""A parsing process: jobs in on stdin and outputs on stdout, each a length and a pickle, under a reader's caps."""
+
+import gc
+import mmap
+import os
+import pickle
+import resource
+import signal
+import struct
+import sys
+
+from mailferry.stages.parser.parsing import Job, parse
+
+NUMBER = struct.Struct("Q")
+
+
+def main(progress_descriptor: int) -> None:
+    # The parent decides when to stop, by closing stdin, which also happens if it is killed.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold mail
+    jobs, outputs = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    progress = mmap.mmap(progress_descriptor, NUMBER.size)
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+    def starting(place: int) -> None:
+        NUMBER.pack_into(progress, 0, place)
+        signal.setitimer(signal.ITIMER_REAL, job.reader.limits.parse_time)  # SIGALRM kills, even inside C code
+
+    while jobs.read(NUMBER.size):
+        job: Job = pickle.load(jobs)
+        _cap_memory(job.reader.limits.parse_memory)
+        for output in parse(job, starting):
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            frame = pickle.dumps(output)
+            outputs.write(NUMBER.pack(len(frame)))
+            outputs.write(frame)
+            outputs.flush()
+        _cap_memory(resource.RLIM_INFINITY)
+        del job
+
+
+def _cap_memory(limit: int) -> None:
+    _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    unlimited = resource.RLIM_INFINITY
+    resource.setrlimit(resource.RLIMIT_DATA, (limit if hard == unlimited or unlimited != limit < hard else hard, hard))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

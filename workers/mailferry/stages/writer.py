@@ -1,0 +1,148 @@
+"""The writer: hands each batch to its reader's writers, and reports the emails that all of them stored."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from functools import partial
+
+from mailferry.broker.topology import work_queue
+from mailferry.config.readers import Reader
+from mailferry.contracts import parcels
+from mailferry.contracts.events import FileSummary, RecordsParsed, RecordsWritten, Summary, WrittenEmail
+from mailferry.contracts.records import EmailRef, ParsedEmail
+from mailferry.errors import Outage
+from mailferry.stages.batches import consume, emails_in, report_failures
+from mailferry.stages.member import Member
+from mailferry.store import dead_letters, dispatches, parsed
+from mailferry.telemetry import metrics
+from mailferry.writers import Destinations, Writer
+
+_BATCHES_AT_ONCE = 3
+_STUCK_AFTER = 3
+
+
+class _Lane:
+    """One reader's share of this worker."""
+
+    def __init__(self) -> None:
+        self._turns = asyncio.Semaphore(_BATCHES_AT_ONCE)
+        self._moved_at = 0.0
+
+    @asynccontextmanager
+    async def turn(self, *, others_exist: bool) -> AsyncIterator[None]:
+        """Batches do not queue here behind a stuck destination: they would fill the prefetch and starve the rest."""
+        clock = asyncio.get_running_loop().time
+        while True:
+            try:
+                async with asyncio.timeout_at(self._moved_at + _STUCK_AFTER if others_exist else None):
+                    await self._turns.acquire()
+                break
+            except TimeoutError:
+                if clock() >= self._moved_at + _STUCK_AFTER:
+                    raise Outage("its writers are still busy with earlier emails.") from None
+        self._moved_at = clock()
+        try:
+            yield
+        finally:
+            self._turns.release()
+
+
+class WriterStage:
+    def __init__(self, member: Member, destinations: Destinations) -> None:
+        self._member = member
+        self._destinations = destinations
+        self._opened: dict[str, tuple[Reader, list[Writer]]] = {}
+        self._lanes: dict[str, _Lane] = defaultdict(_Lane)
+
+    async def run(self) -> None:
+        try:
+            await consume(self._member, RecordsParsed, self._write_batch, prefetch=2 * _BATCHES_AT_ONCE)
+            await asyncio.Future()
+        finally:
+            await self._member.broker.close()
+            await self._destinations.close()
+
+    async def _write_batch(self, batch: RecordsParsed) -> None:
+        name, reader = batch.reader, self._member.reader(batch.reader)
+        async with self._lanes[name].turn(others_exist=len(self._member.configuration.readers) > 1):
+            emails = await self._current_emails(batch, reader)
+            if reader.skip_resent_within is not None:
+                emails = await self._without_resent_files(name, emails, reader.skip_resent_within)
+            written_by: list[str] = []
+            for writer in self._writers(name, reader):
+                if emails and (refused := await writer.write(emails)):
+                    failures = [
+                        dead_letters.failure(e, "writer", refused[e.id], written_by) for e in emails if e.id in refused
+                    ]
+                    await report_failures(self._member, name, failures)
+                    emails = [email for email in emails if email.id not in refused]
+                written_by.append(writer.name)
+        if emails:
+            written = RecordsWritten.model_construct(
+                reader=name,
+                parsed_at=batch.parsed_at,
+                written_at=datetime.now(UTC),
+                writers=written_by,
+                emails=[_report(email) for email in emails],
+            )
+            await self._member.broker.send(work_queue("acknowledger"), written)
+
+    async def _current_emails(self, batch: RecordsParsed, reader: Reader) -> list[ParsedEmail]:
+        """With their records, oldest first. Those settled or dispatched again since are left out."""
+        database, current = self._member.database, set()
+        for needed, ids in await dispatches.pinned_writers(database, emails_in(batch)):
+            if unknown := set(needed).difference(reader.writer_names):
+                raise Outage(
+                    f'emails were taken for writer "{min(unknown)}", which is not in this configuration. Put it back, '
+                    f"or send them to the present writers: mailferry emails retry {batch.reader}"
+                )
+            current.update(ids)
+        emails = [email for email in batch.emails if email.id in current]
+        for email in batch.by_reference:
+            if email.id in current and (parcel := await parsed.load_parcel(database, email)):
+                emails.append(await asyncio.to_thread(parcels.unpack, parcel))
+        return sorted(emails, key=lambda email: email.id)
+
+    async def _without_resent_files(self, name: str, emails: list[ParsedEmail], window: float) -> list[ParsedEmail]:
+        database = self._member.database
+        skipped: list[tuple[EmailRef, str]] = []
+        fresh = []
+        for email in emails:
+            repeats = {}
+            for table in filter(lambda table: table.sha256, email.tables):
+                first = await parsed.claim_file(
+                    database, name, bytes.fromhex(table.sha256), email.id, email.arrived_at, window
+                )
+                if first != email.id:
+                    repeats[table.sha256] = f'"{table.attachment}" is identical to a file of email {first}'
+            email.tables = [table for table in email.tables if table.sha256 not in repeats]
+            if repeats and not any(table.sha256 for table in email.tables):
+                skipped.append((email, "; ".join(repeats.values())))
+            else:
+                email.notes += [f"{repeat}, and was passed over." for repeat in repeats.values()]
+                fresh.append(email)
+        if skipped:
+            await dispatches.skip(database, name, skipped)
+            metrics.EMAILS.add(len(skipped), {"reader": name, "outcome": "skipped"})
+        return fresh
+
+    def _writers(self, name: str, reader: Reader) -> list[Writer]:
+        if name not in self._opened or self._opened[name][0] is not reader:
+            # Files go first, so that the other writers can say where they were put.
+            ordered = sorted(reader.writers, key=lambda options: options.type != "files")
+            wait = partial(self._wait_for_earlier, name)
+            self._opened[name] = reader, [self._destinations.open(name, reader, each, wait) for each in ordered]
+        return self._opened[name][1]
+
+    async def _wait_for_earlier(self, name: str, email_id: int) -> None:
+        if await dispatches.earlier_in_flight(self._member.database, name, email_id):
+            await asyncio.sleep(0.02)
+            raise Outage("an earlier email, which decides the destination's columns, is still on its way.")
+
+
+def _report(email: ParsedEmail) -> WrittenEmail:
+    files = [FileSummary(table.attachment, table.encoding, table.count) for table in email.tables]
+    records = sum([table.count for table in email.tables])
+    return WrittenEmail(email.id, email.import_id, email.dispatch, records, Summary(files, email.notes))
