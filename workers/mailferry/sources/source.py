@@ -42,5 +42,8 @@ class Source(Protocol):
     def preview(self) -> AsyncIterator[Previewed]:
         """The mail of the preview window, whatever the position. Changes nothing."""
 
+    def listing(self) -> AsyncIterator[Previewed]:
+        """All the mail, whatever its age, judged by its headers alone and without content. Changes nothing."""
+
     async def check(self, passed: Callable[[str], None]) -> None:
         """Tries each step of reaching the mail, reporting those that pass. Changes nothing."""
