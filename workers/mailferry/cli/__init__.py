@@ -4,18 +4,32 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from mailferry.cli import parsing, running
+from mailferry.cli import dead_letters, parsing, position, running, status
 from mailferry.cli.options import CONFIG_VARIABLE
 from mailferry.cli.terminal import printable
 from mailferry.errors import MailferryError
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except MailferryError as error:
+            print(f"mailferry: {printable(str(error), lines=True)}", file=sys.stderr)
+            raise typer.Exit(error.exit_code) from None
+
+
+app = typer.Typer(cls=_Commands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 app.add_typer(running.app)
 app.add_typer(parsing.app)
+app.add_typer(status.app)
+app.add_typer(position.app, name="position")
+app.add_typer(dead_letters.app, name="dead-letters")
 
 
 @app.callback()
@@ -33,8 +47,4 @@ def main() -> None:
         signal.signal(number, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
-    try:
-        app(prog_name="mailferry")
-    except MailferryError as error:
-        print(f"mailferry: {printable(str(error), lines=True)}", file=sys.stderr)
-        sys.exit(error.exit_code)
+    app(prog_name="mailferry")
