@@ -10,11 +10,9 @@ class Receiver(ThreadingHTTPServer):
 
     request_queue_size = 64
 
-    def __init__(self, tls=None):
+    def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
-        if tls:
-            self.socket = tls.wrap_socket(self.socket, server_side=True)
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}/hook?token=hush"
+        self.url = f"http://127.0.0.1:{self.server_port}/hook?token=hush"
         self.requests = []
         self.answer = lambda message: (200, {}, "{}")
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()

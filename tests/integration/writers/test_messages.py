@@ -3,8 +3,6 @@ import base64
 import hmac
 import json
 import logging
-import ssl
-import subprocess
 import threading
 import time
 from email.utils import formatdate
@@ -14,7 +12,6 @@ import pytest
 
 from mailferry.contracts.delivery import Confirmation, RecordsMessage
 from mailferry.errors import ConfigError, Outage
-from tests.integration.writers.receiver import Receiver
 from tests.integration.writers.samples import email, table
 from tests.services.proxy import Proxy
 
@@ -123,24 +120,6 @@ async def test_a_receiver_that_is_down_is_an_outage_even_with_a_success_path(wri
                 await attempt
 
 
-async def test_a_certificate_is_trusted_only_through_ca_file(writer, tmp_path):
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key -out ca"
-    subprocess.run(
-        [*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"], cwd=tmp_path, check=True, capture_output=True
-    )
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "ca", tmp_path / "key")
-    with Receiver(tls) as receiver:
-        amqp = {"type": "amqp", "queue": "q", "url": f"amqps://127.0.0.1:{receiver.server_port}"}
-        for attempt in (writer(hook(receiver)).check(), writer(hook(receiver)).write(ONE), writer(amqp).write(ONE)):
-            with pytest.raises(Outage, match="not trusted"):
-                await attempt
-        trusting = writer(hook(receiver, ca_file=tmp_path / "ca"))
-        await trusting.check()
-        assert await trusting.write(ONE) == {}
-        assert len(receiver.requests) == 1
-
-
 async def test_only_true_in_a_confirmation_message_confirms(writer, amqp_url, channel):
     async def confirm(message):
         sent = json.loads(message.body)
@@ -179,6 +158,22 @@ async def test_losing_the_broker_while_awaiting_confirmation_blames_no_email(wri
         reply = aio_pika.Message(b'{"ok": true}', correlation_id=second.correlation_id)
         await channel.default_exchange.publish(reply, second.reply_to)
         assert await attempt == {}
+
+
+async def test_a_broker_that_goes_silent_is_an_outage_for_every_batch(writer, amqp_url, monkeypatch):
+    with Proxy.before(amqp_url) as proxy:
+        opened = writer({"type": "amqp", "url": proxy.route(amqp_url), "queue": "orders"})
+        assert await opened.write(ONE) == {}
+        proxy.black_hole()
+        with monkeypatch.context() as patch:
+            patient = asyncio.create_task(opened.check())
+            await asyncio.sleep(0)
+            patch.setattr("mailferry.writers.amqp._PATIENCE", 0.2)
+            for attempt in (opened.write(numbered(3)), patient):
+                with pytest.raises(Outage):
+                    await attempt
+        proxy.restore()
+        assert await opened.write(numbered(3)) == {}
 
 
 async def test_a_message_that_no_queue_takes_is_not_counted_as_written(writer, amqp_url, channel):

@@ -1,5 +1,7 @@
 import asyncio
+import base64
 import itertools
+import random
 import secrets
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -42,6 +44,14 @@ async def test_a_new_table_has_the_records_names_and_declared_types(writer, ledg
     moments = date(2016, 3, 11), datetime.fromisoformat(cells[4]), datetime(2016, 3, 11, 8, 30, tzinfo=UTC)
     assert full[:10] == ("007", -3, Decimal("1.234"), *moments, True, b"\0\xff", "1", "orders:7:1")
     assert empty[:8] == ("", *[None] * 7)
+
+
+async def test_large_cells_and_many_rows_arrive_whole(writer, ledger):
+    content = random.Random(1).randbytes(1_500_000)
+    cells = [[str(n), base64.b64encode(content if n == 7 else b"x").decode()] for n in range(20_000)]
+    assert await writer(ORDERS).write([email(1, table("n,raw", *cells, types={"n": "integer", "raw": "binary"}))]) == {}
+    assert await rows(ledger, "SELECT count(*), sum(n) FROM orders") == [(20_000, sum(range(20_000)))]
+    assert await rows(ledger, "SELECT n, raw FROM orders WHERE raw <> 'x'") == [(7, content)]
 
 
 async def test_long_and_reserved_headings_keep_their_own_columns_in_any_order(writer, ledger):

@@ -2,8 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import aio_pika
@@ -21,7 +21,18 @@ from mailferry.writers.messages import Message, deliver, messages, not_confirmed
 
 LARGEST_MESSAGE = 16 * 1024 * 1024
 _PATIENCE = 10
-_BROKER_ERRORS = (exceptions.AMQPError, exceptions.ChannelInvalidStateError, OSError)
+_BROKER_ERRORS = (exceptions.AMQPError, RuntimeError, OSError)  # a closed connection or channel raises RuntimeError
+
+
+@contextmanager
+def _no_stray_cancellation() -> Iterator[None]:
+    """aiormq cancels whatever waits on a connection that is closed, though nobody cancelled the waiting task."""
+    try:
+        yield
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise ConnectionResetError from None
 
 
 class _Broker:
@@ -49,7 +60,7 @@ class _Broker:
     async def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
-            with suppress(*_BROKER_ERRORS):
+            with suppress(*_BROKER_ERRORS), _no_stray_cancellation():
                 await asyncio.wait_for(connection.close(), 2)
 
 
@@ -100,7 +111,8 @@ class AmqpWriter:
                 await self._refuse_oversize(email)
                 for message in messages(self._feed, self._options, email):
                     async with self._turns:
-                        await self._publish(channel, exchange, message, confirmations)
+                        with _no_stray_cancellation():
+                            await self._publish(channel, exchange, message, confirmations)
 
             return await deliver(ledger, self.name, emails, send, self._options.concurrency)
 
@@ -156,20 +168,10 @@ class AmqpWriter:
             broker = self._clients.shared(("amqp", url, options.ca_file), lambda: _Broker(url, options.ca_file))
             channel = None
             try:
-                async with asyncio.timeout(_PATIENCE):
-                    channel = await broker.channel()
-                    exchange = await channel.get_exchange(options.exchange) if options.exchange else None
-                    try:
-                        if options.queue:
-                            # Passive first: the queue's owner may have declared it with other arguments.
-                            await channel.declare_queue(options.queue, passive=True)
-                    except exceptions.ChannelNotFoundEntity:
-                        channel = await broker.channel()
-                        if create:
-                            await channel.declare_queue(
-                                options.queue, durable=True, arguments={"x-queue-type": "quorum"}
-                            )
-                yield channel, exchange or channel.default_exchange
+                with _no_stray_cancellation():
+                    async with asyncio.timeout(_PATIENCE):
+                        channel, exchange = await self._find_route(broker, create)
+                    yield channel, exchange
             except TimeoutError:
                 await broker.close()
                 raise Outage("the broker did not answer in time. It may be short of memory or disk.") from None
@@ -177,8 +179,21 @@ class AmqpWriter:
                 raise Outage(self._explained(error)) from None
             finally:
                 if channel and not channel.is_closed:
-                    with suppress(*_BROKER_ERRORS):
+                    with suppress(*_BROKER_ERRORS), _no_stray_cancellation():
                         await asyncio.wait_for(channel.close(), 2)
+
+    async def _find_route(self, broker: _Broker, create: bool) -> tuple[AbstractChannel, AbstractExchange]:
+        channel = await broker.channel()
+        if self._options.exchange:
+            return channel, await channel.get_exchange(self._options.exchange)
+        try:
+            # Passive first: the queue's owner may have declared it with other arguments.
+            await channel.declare_queue(self._options.queue, passive=True)
+        except exceptions.ChannelNotFoundEntity:
+            channel = await broker.channel()
+            if create:
+                await channel.declare_queue(self._options.queue, durable=True, arguments={"x-queue-type": "quorum"})
+        return channel, channel.default_exchange
 
     def _explained(self, error: Exception) -> str:
         """Never the error's own text for a returned message, which holds the records."""

@@ -1,7 +1,8 @@
 """Rearranges a table's rows into a destination's columns, in bounded pieces, still as COPY text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
+from typing import Any
 
 from mailferry.contracts.records import EML_FIELD_NAMES, EmlFields, Table
 from mailferry.contracts.rows import encode_cell
@@ -26,7 +27,9 @@ def cut(rows: bytes, added_per_row: int = 0) -> Iterator[bytes]:
 
 def split_cells(piece: bytes) -> list[bytes]:
     """All cells, row after row. Column i of n is `cells[i::n]`."""
-    return piece[:-1].replace(b"\n", b"\t").split(b"\t")
+    cells = piece.replace(b"\n", b"\t").split(b"\t")
+    cells.pop()
+    return cells
 
 
 def join_columns(columns: Sequence[Sequence[bytes] | Iterator[bytes]]) -> bytes:
@@ -48,14 +51,14 @@ class Layout:
         ]
         self._only_appends = self._cells == [*range(self._width), *[None] * len(self._constants)]
 
-    def pieces(self, table: Table, eml: EmlFields, extra: str = "") -> Iterator[bytes]:
+    def pieces(self, table: Table, eml: EmlFields, extra: str = "") -> Iterable[bytes]:
         """`extra` is more cells for the end of each row, each after a tab."""
         values = (*eml.values_for(table), None)
-        ending = ("".join(["\t" + encode_cell(values[i]) for i in self._constants]) + extra + "\n").encode()
+        ending = f"{_after_tabs([values[at] for at in self._constants])}{extra}\n".encode()
         if not self._only_appends:
             return self._rearranged(table, ending)
         if len(table.rows) + table.count * len(ending) < PIECE:
-            return iter((table.rows.replace(b"\n", ending),))
+            return (table.rows.replace(b"\n", ending),)
         return (piece.replace(b"\n", ending) for piece in cut(table.rows, len(ending)))
 
     def _rearranged(self, table: Table, ending: bytes) -> Iterator[bytes]:
@@ -65,3 +68,10 @@ class Layout:
             constants = (repeat(value, count) for value in split_cells(ending)[1:])
             columns = [next(constants) if at is None else cells[at :: self._width] for at in self._cells]
             yield join_columns([*columns, *constants])
+
+
+def _after_tabs(cells: list[Any]) -> str:
+    """This runs for every email, and nearly all need no escapes."""
+    if None not in cells and (text := "".join(cells)).isprintable() and "\\" not in text:
+        return "\t".join(["", *cells])
+    return "".join(["\t" + encode_cell(cell) for cell in cells])

@@ -1,18 +1,19 @@
 """Cells on their way into typed columns. Postgres would guess, round or cut some, so those never reach it."""
 
-import base64
 import binascii
 import re
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import partial
+from io import BytesIO
 
 from mailferry.contracts.records import FieldType, Table
 from mailferry.contracts.rows import decode_rows
-from mailferry.writers.layout import cut, split_cells
+from mailferry.writers.layout import PIECE, cut, split_cells
 from mailferry.writers.postgres.target import Column
 
 NULL = b"\\N"
+_HEX = b"\\\\x"
 Convert = Callable[[bytes], bytes]
 
 _SQL_TYPES = {"integer": "bigint", "decimal": "numeric", "date": "date", "boolean": "boolean", "binary": "bytea"}
@@ -91,8 +92,13 @@ def converter(column: Column, table: Table, field: str) -> Convert:
 def _binary(is_base64: bool, cell: bytes) -> bytes:
     if cell == NULL:
         return cell
-    content = base64.b64decode(cell) if is_base64 else (next(decode_rows(cell + b"\n"))[0] or "").encode()
-    return b"\\\\x" + binascii.hexlify(content)
+    if not is_base64:
+        return _HEX + binascii.hexlify((next(decode_rows(cell + b"\n"))[0] or "").encode())
+    spelled = BytesIO()  # a piece at a time, since this may be a whole attachment
+    spelled.write(_HEX)
+    for start in range(0, len(cell), PIECE):
+        spelled.write(binascii.hexlify(binascii.a2b_base64(cell[start : start + PIECE])))
+    return spelled.getvalue()
 
 
 def _moment(pattern: re.Pattern[bytes], expected: str, cell: bytes) -> bytes:

@@ -5,7 +5,7 @@ import ssl
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from mailferry.config.writers import PostgresOptions
-from mailferry.errors import ConfigError
+from mailferry.errors import ConfigError, MailferryError, Outage
 from mailferry.store.database import Database
 from mailferry.writers.clients import Clients, verifying_context
 
@@ -42,3 +42,15 @@ def verified(url: str, options: PostgresOptions) -> str:
             os.environ.get("PGSSLROOTCERT") or ssl.get_default_verify_paths().cafile or certifi.where()
         )
     return f"{url.partition('?')[0]}?{urlencode(query)}" if query else url
+
+
+def tls_outage(error: MailferryError) -> Outage | None:
+    """The error with its fix, if it is about TLS."""
+    if isinstance(cause := error.__context__, ssl.SSLCertVerificationError):
+        return Outage(
+            f"the database's certificate is not trusted: {cause.verify_message.rstrip('.')}. "
+            "Use the host name that it was made for, and set ca_file if its authority is private."
+        )
+    if "rejected SSL upgrade" in str(error):
+        return Outage("the database offers no TLS. If its network is private, end url with ?sslmode=disable.")
+    return None

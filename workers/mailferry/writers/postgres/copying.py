@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from mailferry.writers.layout import PIECE, Layout, join_columns, split_cells
 from mailferry.writers.postgres.cells import Unfit, converter, needs_converting
 from mailferry.writers.postgres.target import Column, column_names
 
+_BLOCK = 4 * PIECE
 # Data, constraint, size-limit, check-option and trigger errors.
 _BAD_DATA_CLASSES = ("21", "22", "23", "27", "44", "54", "P0")
 # Postgres's own messages quote the cell, so they are never passed on.
@@ -118,14 +119,16 @@ async def _stream(parts: Sequence[Part], first_number: int | None) -> AsyncItera
             gathered.append(piece)
             size += len(piece)
             if size >= PIECE:
-                yield b"".join(gathered)
+                for block in gathered if len(piece) > _BLOCK else [b"".join(gathered)]:
+                    for start in range(0, len(block), _BLOCK):
+                        yield block[start : start + _BLOCK]
+                        await asyncio.sleep(0)
                 gathered, size = [], 0
-                await asyncio.sleep(0)
     if gathered:
         yield b"".join(gathered)
 
 
-def _converted(pieces: Iterator[bytes], table: Table, plan: Plan, width: int) -> Iterator[bytes]:
+def _converted(pieces: Iterable[bytes], table: Table, plan: Plan, width: int) -> Iterator[bytes]:
     converters = [(at, converter(column, table, plan.fields[at])) for at, column in plan.typed]
     rows_before = 0
     for piece in pieces:
@@ -144,7 +147,13 @@ def _converted(pieces: Iterator[bytes], table: Table, plan: Plan, width: int) ->
                 cells[at::width] = map(changes.get, column, column)
                 changed = True
         rows_before += len(cells) // width
-        yield join_columns([cells[at::width] for at in range(width)]) if changed else piece
+        if not changed:
+            yield piece
+        elif max(map(len, cells)) < _BLOCK:
+            yield join_columns([cells[at::width] for at in range(width)])
+        else:  # joining would copy a huge cell twice more
+            for number, cell in enumerate(cells, 1):
+                yield from (cell, b"\t" if number % width else b"\n")
 
 
 def is_bad_data(error: asyncpg.PostgresError) -> bool:

@@ -16,7 +16,7 @@ from mailferry.writers.clients import Clients
 from mailferry.writers.feed import Feed
 from mailferry.writers.postgres import target as targets
 from mailferry.writers.postgres.cells import sql_type
-from mailferry.writers.postgres.connecting import database_for
+from mailferry.writers.postgres.connecting import database_for, tls_outage
 from mailferry.writers.postgres.copying import Part, Plan, copy, is_bad_data, make_plan, refusal
 from mailferry.writers.postgres.merging import Merge, key_columns
 from mailferry.writers.postgres.stalls import transaction
@@ -123,6 +123,9 @@ class PostgresWriter:
         tables = self._feed.tables(email)
         names = targets.column_names(self._feed.first_fields(tables))
         await targets.create(connection, target, {column: sql_type(name, tables) for name, column in names.items()})
+        if self._options.mode != "append":
+            # A dropped table's versions are of no more use.
+            await connection.execute(f"DELETE FROM {target.versions} WHERE target NOT IN (SELECT oid FROM pg_class)")
         if self._options.key or self._options.scope:
             plan = make_plan(self._feed, tables[0], await targets.columns_of(connection, target), self._described)
             key = ", ".join(map(quote, key_columns(self._options, Part(email, tables[0], plan))))
@@ -188,12 +191,8 @@ class PostgresWriter:
                 raise Outage(f"{error.args[0]}. It changed just now, or the ledger is not migrated.") from None
             except (asyncpg.SyntaxOrAccessError, asyncpg.FeatureNotSupportedError) as error:
                 raise ConfigError(f"cannot fill {self._described}: {error.args[0]}.") from None
-            except Outage as outage:
-                if "SSL" not in str(outage):
-                    raise
-                raise Outage(
-                    f"{outage}. Set ca_file to the server's authority, or add ?sslmode=disable to url for no TLS."
-                ) from None
+            except (Outage, ConfigError) as error:
+                raise tls_outage(error) or error from None
 
     async def check(self) -> None:
         async with self._database() as database, database.connection() as connection:
