@@ -14,7 +14,7 @@ from typing import cast
 Row = Sequence[str | None]
 
 NULL = "\\N"
-_NOT_SEPARATORS = bytes(set(range(256)) - set(b"\t\n"))
+_NEVER_ESCAPED = bytes(set(range(256)) - set(b"\\\t\n\r"))
 _ESCAPED = re.compile(r"\\(.)")
 _UNESCAPED = {"\\": "\\", "t": "\t", "n": "\n", "r": "\r"}
 
@@ -27,14 +27,36 @@ def encode_cell(cell: str | None) -> str:
 
 def encode_rows(rows: Iterable[Row]) -> bytes:
     listed = rows if isinstance(rows, list) else list(rows)
-    # Most rows need no escapes, which counting proves much faster than looking at each cell.
     with suppress(TypeError):  # A null cannot be joined.
-        text = "\n".join(map("\t".join, cast("list[list[str]]", listed))) + "\n"
-        if "\\" not in text and "\r" not in text:
-            encoded = text.encode()
-            if len(encoded.translate(None, _NOT_SEPARATORS)) == sum(map(len, listed)) and all(listed):
-                return encoded
+        if all(listed) and (plain := _if_plain(cast("list[list[str]]", listed), sum(map(len, listed)))):
+            return plain
     return "".join(["\t".join(map(encode_cell, row)) + "\n" for row in listed]).encode()
+
+
+def encode_columns(columns: Sequence[Sequence[str]]) -> bytes:
+    """As encode_rows, for cells that are held by column."""
+    plain = _if_plain(zip(*columns, strict=True), sum(map(len, columns)))
+    return plain or join_columns([_escaped(column) for column in columns])
+
+
+def join_columns(columns: Sequence[Sequence[str]]) -> bytes:
+    """For cells that are escaped already."""
+    return _joined(zip(*columns, strict=True)) if columns and columns[0] else b""
+
+
+def _joined(rows: Iterable[Sequence[str]]) -> bytes:
+    return ("\n".join(map("\t".join, rows)) + "\n").encode()
+
+
+def _if_plain(rows: Iterable[Sequence[str]], cells: int) -> bytes | None:
+    """Most rows need no escapes, which counting proves much faster than looking at each cell."""
+    joined = _joined(rows)
+    return joined if len(joined.translate(None, _NEVER_ESCAPED)) == cells else None
+
+
+def _escaped(column: Sequence[str]) -> Sequence[str]:
+    text = "".join(column)
+    return list(map(encode_cell, column)) if any(special in text for special in "\\\t\n\r") else column
 
 
 def decode_rows(encoded: bytes) -> Iterator[Row]:

@@ -84,7 +84,7 @@ def _records(name: str, grid: Grid, encoding: str, plan: Plan) -> FileRecords:
 def _set_aside(
     name: str, source: Block, faults: dict[int, list[Fault]], grid: Grid, options: Reading, so_far: int
 ) -> list[SetAsideRow]:
-    rows = []
+    rows: list[SetAsideRow] = []
     for number, cells in zip(source.numbers, decode_rows(source.rows), strict=True):
         if number not in faults:
             continue
@@ -96,7 +96,7 @@ def _set_aside(
         if options.bad_rows == "fail":
             raise BadEmail("bad_row", f'{reason} To import the other rows, set bad_rows = "set_aside".')
         if so_far + len(rows) >= options.limits.bad_rows:
-            raise BadEmail("too_many_bad_rows", f"it has more bad rows than limits.bad_rows allows. At {reason}")
+            raise BadEmail("limit_bad_rows", f"it has more bad rows than limits.bad_rows allows. At {reason}")
         if grid.sheet:
             reason = f'sheet "{grid.sheet}": {reason}'
         rows.append(SetAsideRow(name, number, reason, [(c or "").replace(NATIVE, "") for c in fault.cells or cells]))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from chardetng_py import detect
+from chardetng_py import detect  # type: ignore[import-untyped, unused-ignore]
 
 from mailferry.config.formats import codec_name
 
@@ -21,11 +21,13 @@ _MARKS = (
 )
 _UNMARKED_UTF16 = re.compile(rb"((?:[^\0]\0){3})|(?:\0[^\0]){3}")
 _NON_ASCII = re.compile(rb"[\x80-\xff]")
-# Such as Windows-1250's `Wałęsa`, which Windows-1252 reads as `Wa³êsa`.
-_SYMBOL_IN_WORD = re.compile(
-    rb"[\xa3\xa5\xaf\xb3\xb9\xbe][a-z\xe0-\xff]{2}|[a-z][\xa3\xa5\xb3\xb9\xbe\xbf][a-z\xe0-\xff]"
+# Rare in Western text but common in Polish and Turkish, which Windows-1252 reads as `Wa³êsa` and `Yýlmaz`.
+_NOT_WESTERN = re.compile(
+    rb"[\xdd\xfd]|[\xa3\xa5\xaf\xb3\xb9\xbe][a-z\xe0-\xff]{2}|[a-z][\xa3\xa5\xb3\xb9\xbe\xbf][a-z\xe0-\xff]"
 )
-_SAMPLE_PIECES = 200
+_REST_OF_CELL = re.compile(rb"[^\t\n,;]{1,20000}[\t\n,;]?")
+_SAMPLE_CELLS = 400
+_SAMPLE_BYTES = 20_000
 
 
 def decode_text(data: bytes, *, configured: tuple[str, ...] = (), declared: str = "") -> tuple[str, str]:
@@ -40,7 +42,7 @@ def decode_text(data: bytes, *, configured: tuple[str, ...] = (), declared: str 
 
 def as_utf8(data: bytes, configured: tuple[str, ...], declared: str) -> tuple[bytes, str]:
     """As decode_text, for readers that work on bytes."""
-    if data.isascii() and 0 not in data and 0x1B not in data and "7" not in declared and not configured:
+    if data.isascii() and 0 not in data and 0x1B not in data and not configured and not declared.endswith("-7"):
         return data, "utf-8"
     text, encoding = decode_text(data, configured=configured, declared=declared)
     return (data if encoding == "utf-8" else text.encode(errors="replace")), encoding
@@ -67,19 +69,24 @@ def _candidates(data: bytes, configured: tuple[str, ...], declared: str) -> Iter
 def _hint(sample: bytes) -> bytes | None:
     """With few letters to go by, the guesser reads `£5` as Polish. A French domain makes it lean to Western text."""
     few = len(set(_NON_ASCII.findall(sample))) <= 8
-    return b"fr" if few and not _SYMBOL_IN_WORD.search(sample) else None
+    return b"fr" if few and not _NOT_WESTERN.search(sample) else None
 
 
 def _sample(data: bytes) -> bytes:
     """The guesser is slow, and learns only from the text around bytes that are not ASCII."""
-    pieces: list[bytes] = []
+    pieces: dict[bytes, None] = {}
     end = 0
-    while len(pieces) < _SAMPLE_PIECES and (found := _NON_ASCII.search(data, end)):
-        start = max(end, found.start() - 40)
-        end = data.find(b"\n", found.start()) + 1 or len(data)
-        pieces.append(data[start:end])
-        if end - start > 20_000:
-            return b"".join(pieces)[:20_000].rpartition(b" ")[0] or pieces[0]
+    for _ in range(_SAMPLE_CELLS):
+        found = _NON_ASCII.search(data, end)
+        if not found or not (rest := _REST_OF_CELL.match(data, found.start())):
+            break
+        piece = data[max(end, found.start() - 8) : rest.end()]
+        end = rest.end()
+        if len(piece) > _SAMPLE_BYTES:  # Half a character would rule its encoding out.
+            return b"".join(pieces) + (piece.rpartition(b" ")[0] or piece)
+        pieces[piece] = None
+        if len(piece) > 200 and sum(map(len, pieces)) > _SAMPLE_BYTES:
+            break
     return b"".join(pieces)
 
 

@@ -1,13 +1,16 @@
 """Holding a grid's rows to the declared fields."""
 
+from itertools import compress
+from operator import not_
+
 from mailferry.config.fields import DeclaredField
-from mailferry.contracts.rows import NULL, encode_cell
+from mailferry.contracts.rows import NULL, encode_cell, join_columns
 from mailferry.errors import BadEmail
 from mailferry.extract.fields.binding import bind, new_column
 from mailferry.extract.fields.dates import Dates
 from mailferry.extract.fields.numbers import Numbers
 from mailferry.extract.fields.spelling import Ambiguous, Booleans, Spelling
-from mailferry.extract.formats.grid import Block, Fault, Grid, column_names, join_columns
+from mailferry.extract.formats.grid import Block, Fault, Grid, column_names
 from mailferry.extract.formats.plan import Plan
 
 
@@ -22,46 +25,36 @@ class Contract:
 
     def apply(self, block: Block) -> Block:
         """The block with the fields' columns. Its faults are those that matter to them."""
-        binding = self.binding
         source = block.columns(len(self._headings))
-        for index in binding.unheaded:
-            if "".join(source[index]).strip():
-                raise new_column([column_names(self._headings)[index]])
+        for spare in self.binding.unheaded:
+            if "".join(source[spare]).strip():
+                raise new_column([column_names(self._headings)[spare]])
         faults = self._faults_in_use(block)
         columns = []
-        for (name, declared, index), spelling in zip(binding.fields, self._spellings, strict=True):
-            if index is None:
-                column = [encode_cell(declared.constant or "")] * len(block.numbers)
-            else:
-                column = source[index]
-            if spelling is None:
-                column = list(map(str.strip, column))
-            else:
-                if block.faults:  # A row of the wrong shape says nothing about how a column is spelled.
-                    column = [
-                        "" if n in block.faults and block.faults[n][0].cells else c
-                        for n, c in zip(block.numbers, column, strict=True)
-                    ]
-                try:
-                    column, bad = spelling.convert(column)
-                except Ambiguous as doubt:
-                    place = f'{self._row} {block.numbers[doubt.index]}, field "{name}"'
-                    raise BadEmail(
-                        "ambiguous_value", f"{place}: it can be read in two ways. {spelling.advice}."
-                    ) from None
+        for (name, declared, index), spelling in zip(self.binding.fields, self._spellings, strict=True):
+            cells = [encode_cell(declared.constant or "")] * len(block.numbers) if index is None else source[index]
+            if spelling:
+                cells, bad = self._convert(cells, spelling, name, block)
                 for at in bad:
-                    faults.setdefault(block.numbers[at], []).append(
-                        _fault(f"expected {spelling.expected}", name, index)
-                    )
-            if (declared.required or spelling) and "" in column:
-                if declared.required:
-                    for number in (number for number, cell in zip(block.numbers, column, strict=True) if not cell):
-                        faults.setdefault(number, []).append(_fault("expected a value, as it is required", name, index))
-                if spelling:
-                    column = [cell or NULL for cell in column]
-            columns.append(column)
-        columns += [source[index] for index in binding.added]
+                    faults.setdefault(block.numbers[at], []).append(_fault(spelling.expected, name, index))
+            else:
+                cells = list(map(str.strip, cells))
+            if declared.required and "" in cells:
+                for number in compress(block.numbers, map(not_, cells)):
+                    faults.setdefault(number, []).append(_fault("a value, as it is required", name, index))
+            columns.append([cell or NULL for cell in cells] if spelling and "" in cells else cells)
+        columns += [source[added] for added in self.binding.added]
         return Block(join_columns(columns), block.numbers, faults)
+
+    def _convert(self, cells: list[str], spelling: Spelling, name: str, block: Block) -> tuple[list[str], list[int]]:
+        if block.faults:  # A row of the wrong shape says nothing about how a column is spelled.
+            misshapen = {number for number, found in block.faults.items() if found[0].cells}
+            cells = ["" if number in misshapen else cell for number, cell in zip(block.numbers, cells, strict=True)]
+        try:
+            return spelling.convert(cells)
+        except Ambiguous as doubt:
+            place = f'{self._row} {block.numbers[doubt.index]}, field "{name}"'
+            raise BadEmail("ambiguous_value", f"{place}: it can be read in two ways. {spelling.advice}.") from None
 
     def _faults_in_use(self, block: Block) -> dict[int, list[Fault]]:
         if not block.faults:
@@ -71,8 +64,8 @@ class Contract:
         return {number: found for number, found in in_use.items() if found}
 
 
-def _fault(reason: str, name: str, column: int | None) -> Fault:
-    return Fault(f'{reason} for the field "{name}"', column)
+def _fault(expected: str, name: str, column: int | None) -> Fault:
+    return Fault(f'the field "{name}" expected {expected}', column)
 
 
 def _spelling(declared: DeclaredField, plan: Plan) -> Spelling | None:

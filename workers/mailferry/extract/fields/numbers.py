@@ -16,16 +16,23 @@ _SIGNED = re.compile(
 
 def _digits(mark: str, group: str) -> re.Pattern[str]:
     """Groups are threes, or India's twos before a last three."""
-    whole = rf"\d*|[1-9]\d{{0,2}}(?P<group>[{group}' ])\d{{3}}(?:(?P=group)\d{{3}})*|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}}"
+    threes = rf"[1-9]\d{{0,2}}(?P<group>[{group}' ])\d{{3}}(?:(?P=group)\d{{3}})*"
+    whole = rf"\d*|{threes}|[1-9]\d?(?:[{group}]\d\d)+[{group}]\d{{3}}"
     return re.compile(rf"(?P<whole>{whole})(?:[{mark}](?P<fraction>\d*))?")
 
 
 _DIGITS = {".": _digits(".", ","), ",": _digits(",", ".")}
-_WHOLE = r"(?:0|-?[1-9][0-9]{0,17}+)"
-_INTEGERS = all_match(rf"\0?{_WHOLE}")
-_DECIMALS = {mark: all_match(rf"(?:-?(?:0|[1-9][0-9]{{0,99}}+)(?:[{mark}][0-9]{{1,99}}+)?)") for mark in ".,"}
+_INTEGERS = all_match(r"\0?(?:0|-?[1-9][0-9]{0,17}+)")
 _NATIVE_DECIMALS = all_match(r"\0-?[0-9]{1,99}+(?:\.[0-9]{1,99}+)?")
-_DECISIVE = {mark: re.compile(rf"[{mark}](?![0-9]{{3}}\t)").search for mark in ".,"}
+_OTHER_MARK = {".": ",", ",": "."}
+_DECIMALS = {
+    mark: all_match(
+        rf"-?(?:[1-9][0-9]{{0,2}}+(?:(?:[{group}][0-9]{{3}}){{1,30}}+|[0-9]{{0,97}}+)|0)(?:[{mark}][0-9]{{1,99}}+)?"
+    )
+    for mark, group in _OTHER_MARK.items()
+}
+_DECISIVE_MARK = re.compile(r"[.,](?![0-9]{3}(?![0-9]))")
+_TWO_WAYS = re.compile(r"\t-?[1-9][0-9]{0,2}[.,][0-9]{3}(?=\t)")
 
 
 class Numbers(Spelling):
@@ -45,13 +52,15 @@ class Numbers(Spelling):
         joined = "\t".join(column) + "\t"
         if _INTEGERS(joined) or (not self._whole and _NATIVE_DECIMALS(joined)):
             return column
-        mark = self._mark or ("," if "," in joined else ".")
-        if self._whole or not _DECIMALS[mark](joined) or not (self._mark or _DECISIVE[mark](joined)):
+        mark = self._mark or (decisive[0] if (decisive := _DECISIVE_MARK.search(joined)) else None)
+        if self._whole or not mark or not _DECIMALS[mark](joined):
             return None
         if not self._mark:
             self.shown.add(mark)
-            self.relied = self.relied or bool(re.search(rf"(?<![0-9])[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}\t", joined))
-        return column if mark == "." else joined[:-1].replace(",", ".").split("\t")
+            self.relied = self.relied or bool(_TWO_WAYS.search("\t" + joined))
+        if "," not in joined and mark == ".":
+            return column
+        return joined[:-1].replace(_OTHER_MARK[mark], "").replace(",", ".").split("\t")
 
     def readings(self, cell: str) -> dict[str, str]:
         native = cell.startswith(NATIVE)

@@ -24,11 +24,11 @@ def read_csv(data: bytes, plan: Plan, *, expected: bool) -> Grid:
     if data[-1] != 0x0A:
         data += b"\r\n" if b"\r\n" in data[:SAMPLE_BYTES] else b"\n"
     start = data.find(b"\n", 0, SAMPLE_BYTES) + 1
-    if expected and start and (plain := _plain_header(data[:start], plan)):
+    if start and (plain := _plain_header(data[:start], plan, expected)):
         # With regular rows under a plain header, there is no other dialect or layout to find.
         dialect, headings, regular = plain
         end = _piece_end(data, start, PIECE_BYTES)
-        if first := regular.convert(data[start:end]):
+        if (first := regular.convert(data[start:end])) and (expected or first[1]):
             blocks = [Block(first[0], range(2, first[1] + 2))]
             if end < len(data):
                 blocks += _blocks(data, end, first[1] + 2, dialect, headings, plan)
@@ -37,7 +37,7 @@ def read_csv(data: bytes, plan: Plan, *, expected: bool) -> Grid:
 
 
 @lru_cache(maxsize=256)
-def _plain_header(line: bytes, plan: Plan) -> tuple[Dialect, tuple[str, ...], RegularRows] | None:
+def _plain_header(line: bytes, plan: Plan, expected: bool) -> tuple[Dialect, tuple[str, ...], RegularRows] | None:
     text = line.decode()
     if plan.options.record_types or _SEP_LINE.match(line) or sum(mark in text for mark in DELIMITERS) != 1:
         return None
@@ -46,7 +46,7 @@ def _plain_header(line: bytes, plan: Plan) -> tuple[Dialect, tuple[str, ...], Re
         (headings,) = dialect.rows(StringIO(text, newline=""))
     except (csv.Error, ValueError):
         return None
-    regular = regular_rows(dialect, len(headings))
+    regular = regular_rows(dialect, len(headings)) if expected or _could_head_a_table(headings) else None
     return (dialect, tuple(headings), regular) if regular and is_plain_header(headings, plan) else None
 
 
@@ -69,15 +69,19 @@ def _read_any(data: bytes, plan: Plan, expected: bool) -> Grid:
 def _is_table(fit: Fit, plan: Plan) -> bool:
     if any(plan.known.intersection(map(heading_key, row)) for row in fit.rows[:1] + fit.run[:1]):
         return True
-    if len(fit.run) < 2 and not (len(fit.rows) == 2 and all(len(row) > 2 for row in fit.rows)):
+    if not fit.run or not _could_head_a_table(fit.run[0]):
         return False
-    headings = [cell.strip() for cell in fit.run[0] if cell.strip()]
-    if len(headings) < 2 or any(len(cell) > 80 or (cell[-1] in ".!?" and cell.count(" ") > 2) for cell in headings):
-        return False
+    if len(fit.run) == 1:  # A table with a ragged row is still a table.
+        return len(fit.rows) > 1 and all(len(row) > 2 for row in fit.rows) and not fit.dialect.spaced
     values = any(value_kind(cell) for row in fit.run for cell in row)
     if fit.dialect.spaced:  # As the commas of prose are.
         return values and len(fit.run) * 2 > len(fit.rows)
     return values or len(fit.run) * 2 > len(fit.rows)
+
+
+def _could_head_a_table(row: list[str]) -> bool:
+    cells = [cell.strip() for cell in row if cell.strip()]
+    return len(cells) > 1 and not any(len(cell) > 80 or (cell[-1] in ".!?" and cell.count(" ") > 2) for cell in cells)
 
 
 def _rows_with_ends(data: bytes, dialect: Dialect, ends: list[int]) -> Iterator[list[str]]:

@@ -32,13 +32,15 @@ _OLE_WORKBOOK = re.compile(
 )
 _OTHER = re.compile(
     rb"(?P<an_image>\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0|MM\0\*|RIFF....WEBP|BM....\0\0\0\0)"
-    rb"|(?P<a_PDF>\s*%PDF-)|(?P<a_document>\{\\rtf|%!PS)|(?P<a_signature_or_key>\s*-----BEGIN |0[\x80-\x83].{0,3}\x06\x09)"
+    rb"|(?P<a_PDF>\s*%PDF-)|(?P<a_document>\{\\rtf|%!PS)"
+    rb"|(?P<a_signature_or_key>\s*-----BEGIN |0[\x80-\x83].{0,3}\x06\x09)"
     rb"|(?P<a_contact_card_or_calendar>(?:\xef\xbb\xbf)?\s*(?i:BEGIN:V(?:CARD|CALENDAR)))",
     re.DOTALL,
 )
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x19]")
 _MARKUP = re.compile(
-    rb"\s*+(?:(?P<json>\{\s*+[\"'}]|\[\s*+(?:[\[{\]\"]|(?:-?\d[\d.eE+-]*|true|false|null)\s*[,\]])|(?://.*\s*|/\*.*?\*/\s*)[\[{])"
+    rb"\s*+(?:(?P<json>\{\s*+[\"'}]|\[\s*+(?:[\[{\]\"]|(?:-?\d[\d.eE+-]*|true|false|null)\s*[,\]])"
+    rb"|(?://.*\s*|/\*.*?\*/\s*)[\[{])"
     rb"|(?:<\?.*?\?>\s*+|<!--(?s:.*?)-->\s*+)*+"
     rb"(?:(?P<html><(?i:!doctype\s+html|html|head|body|meta|style|div|span|br|p|h[1-6]|font|center|link)[\s/>]"
     rb"|<(?i:table)\b[^>]*>\s*<(?i:t[rdh]|thead|tbody|caption|col|colgroup)[\s>])"
@@ -60,9 +62,7 @@ def is_workbook(data: bytes) -> bool:
                 return b"opendocument.spreadsheet" in package.open("mimetype").read(100)
     except (BadZipFile, OSError, ValueError, KeyError, RuntimeError, EOFError, zlib.error):
         return b"xl/w" in data[:20_000]  # Cut short: say that of the workbook, not of an archive.
-    return "[content_types].xml" in names and not names.isdisjoint(
-        ("xl/workbook.xml", "xl/workbook.bin", "workbook.xml")
-    )
+    return not names.isdisjoint(("xl/workbook.xml", "xl/workbook.bin"))
 
 
 def is_binary_workbook(data: bytes, named_as_data: bool) -> bool:
@@ -107,5 +107,5 @@ def without_wrapping(data: bytes) -> bytes:
 def text_kind(data: bytes) -> TextKind:
     markup = _MARKUP.match(data, 0, 20_000)
     if not markup:
-        return "csv"
+        return "xml" if data.startswith(b"<?xml") else "csv"
     return "json" if markup["json"] else "html" if markup["html"] else "xml"

@@ -66,11 +66,8 @@ def _refuse_totals(grid: Grid) -> None:
     if not amounts or any(value_kind(last[index]) != "number" for index in amounts):
         return
     if any(above and not cell for above, cell in zip(before, last, strict=True)) or _adds_up(grid, amounts[-1]):
-        raise BadEmail(
-            "doubtful_footer",
-            f"row {grid.blocks[-1].numbers[-1]} looks like a row of totals. "
-            "Set footer_rows = 1 to pass over it, or footer_rows = 0 if it is a record.",
-        )
+        advice = "Set footer_rows = 1 to pass over it, or footer_rows = 0 if it is a record."
+        raise BadEmail("doubtful_footer", f"row {grid.blocks[-1].numbers[-1]} looks like a row of totals. {advice}")
 
 
 def _adds_up(grid: Grid, column: int) -> bool:

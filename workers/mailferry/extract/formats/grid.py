@@ -4,10 +4,10 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import count
+from itertools import compress, count
 
 from mailferry.contracts.records import EML_FIELD_NAMES
-from mailferry.contracts.rows import encode_rows
+from mailferry.contracts.rows import encode_columns, encode_rows
 from mailferry.errors import BadEmail
 
 NATIVE = "\0"
@@ -62,9 +62,12 @@ class Grid:
     """Whether the first and last rows might be units or totals instead of records."""
 
 
-def join_columns(columns: Sequence[Sequence[str]]) -> bytes:
-    """The reverse of Block.columns."""
-    return ("\n".join(map("\t".join, zip(*columns, strict=True))) + "\n").encode() if columns[0] else b""
+def filled_block(columns: Sequence[Sequence[str]], numbers: Sequence[int], faults: dict[int, list[Fault]]) -> Block:
+    """From cells held by column. Drops empty rows."""
+    if not any(all(map(str.strip, column)) for column in columns):
+        keep = [n in faults or not is_blank(row) for n, row in zip(numbers, zip(*columns, strict=True), strict=True)]
+        columns, numbers = [list(compress(column, keep)) for column in columns], list(compress(numbers, keep))
+    return Block(encode_columns(columns), numbers, faults)
 
 
 def is_blank(row: Sequence[str]) -> bool:
@@ -114,7 +117,7 @@ def column_names(headings: tuple[str, ...]) -> tuple[str, ...]:
 
 def check_width(width: int, limit: int) -> None:
     if width > limit:
-        raise BadEmail("too_many_columns", f"it has {width:,} columns or more, and limits.columns is {limit:,}.")
+        raise BadEmail("limit_columns", f"it has {width:,} columns or more, and limits.columns is {limit:,}.")
 
 
 def listed(names: Iterable[str]) -> str:

@@ -5,23 +5,23 @@ import re
 from typing import Any
 
 from mailferry.errors import BadEmail
-from mailferry.extract.formats.grid import NATIVE, Grid
+from mailferry.extract.formats.grid import NATIVE, Grid, listed
 from mailferry.extract.formats.layout import grid_of_rows
-from mailferry.extract.formats.nested import Members, as_text, grid_of_objects
+from mailferry.extract.formats.nested import Members, as_text, grid_of_objects, is_empty_envelope
 from mailferry.extract.formats.plan import Plan
 
 _SPACE = re.compile(r"[\s\x1e]*")
 _STEP = re.compile(r"""\[["'](.*?)["']\]|\[(\d+)\]|\[\*?\]|(\.\.(?=/)|[^./\[\]]+)""")
-_ENVELOPE = re.compile(r"(?i)_?(?:total|count|status|success|ok|page|meta|next|prev|links|version|generated|error).*")
 
 
 def read_json(data: bytes, plan: Plan) -> Grid:
     try:
         documents = _parse(data.decode())
         top = documents[0] if len(documents) == 1 else documents
-        if plan.options.record is None and type(top) is list and set(map(type, top)) == {list}:
-            return _read_arrays(top, plan)
-        return _read_objects(top, plan)
+        target = top
+        for step in _steps(plan.options.record or ""):
+            target = target if step == "$" else target.get(step) if type(target) is dict else None
+        return _read_arrays(target, plan) if _is_matrix(target) else _read_objects(top, plan)
     except RecursionError:
         raise BadEmail("bad_json", "it is nested too deeply to be records.") from None
 
@@ -66,8 +66,11 @@ def _read_arrays(rows: list[list[Any]], plan: Plan) -> Grid:
 def _read_objects(top: Any, plan: Plan) -> Grid:
     record = plan.options.record
     if record is None and type(top) is dict:
-        if _is_empty_envelope(top):
+        if is_empty_envelope(top):
             top = []
+        elif matrices := [key for key, value in top.items() if _is_matrix(value)]:
+            advice = 'Set record to that, or to "$" if the whole is one record.'
+            raise BadEmail("doubtful_record", f"its rows may be the lists in {listed(matrices)}. {advice}")
         elif _is_keyed(top):
             advice = 'Set record = "$" for one, or "*" for one under each key.'
             raise BadEmail("doubtful_record", f"it may be one record or many. {advice}")
@@ -81,10 +84,8 @@ def _steps(path: str) -> list[str]:
     return [step for groups in _STEP.findall(path) if (step := "".join(groups))]
 
 
-def _is_empty_envelope(top: Members) -> bool:
-    """A day without records, such as `{"count": 0, "orders": []}`."""
-    contents = [value for key, value in top.items() if not _ENVELOPE.fullmatch(key)]
-    return len(contents) == 1 and (contents[0] == [] or (type(contents[0]) is dict and _is_empty_envelope(contents[0])))
+def _is_matrix(value: object) -> bool:
+    return type(value) is list and set(map(type, value)) == {list}
 
 
 def _is_keyed(top: Members) -> bool:

@@ -41,7 +41,7 @@ def take_head(rows: Iterator[list[str]], plan: Plan) -> list[list[str]]:
     for row in rows:
         head.append(row)
         filled += not is_blank(row)
-        if filled == _SAMPLE_ROWS:
+        if filled == _SAMPLE_ROWS or (filled and len(head) > 100 * _SAMPLE_ROWS):
             break
     return head
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from lxml import etree
+from lxml import etree  # type: ignore[import-untyped, unused-ignore]
 
 from mailferry.errors import BadEmail
 from mailferry.extract.formats.grid import Grid, NotData

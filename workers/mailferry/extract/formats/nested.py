@@ -9,9 +9,8 @@ import re
 from itertools import chain
 from typing import Any
 
-from mailferry.contracts.rows import encode_rows
 from mailferry.errors import BadEmail
-from mailferry.extract.formats.grid import BLOCK_CELLS, NATIVE, Block, Grid, check_width, listed
+from mailferry.extract.formats.grid import BLOCK_CELLS, NATIVE, Grid, check_width, filled_block, listed
 from mailferry.extract.formats.plan import Plan, path_heading
 
 Members = dict[str, Any]
@@ -21,6 +20,9 @@ OWN_TEXT = ""
 """The member that holds an element's own text, beside its attributes."""
 
 _QUOTED_NUMBER = re.compile(r'(?<!\\)"\\u0000(-?\d[\d.eE+-]*)"')
+_ENVELOPE = re.compile(
+    r"_?(?:total|count(?![ry])|status|success|ok$|page|meta|next|prev|links|version|generated|error)", re.IGNORECASE
+)
 _NOTHING: Members = {}
 
 
@@ -28,7 +30,7 @@ def grid_of_objects(
     top: object, plan: Plan, route: list[str] | None = None, paths: dict[str, list[str]] | None = None
 ) -> Grid:
     """`route` names the members that lead to the records. Without it, the only list of objects is followed."""
-    objects = _as_objects(top)
+    objects = as_objects(top)
     columns: Columns = {}
     lineage = [objects]  # For each level, the object that each row comes from.
     trail: list[str] = []
@@ -36,7 +38,7 @@ def grid_of_objects(
     while objects:
         step = route[len(trail)] if route and len(trail) < len(route) else None
         if step == "*":
-            objects = [{"*": [{"key": k} | o for k, v in keyed.items() for o in _as_objects(v)]} for keyed in objects]
+            objects = [{"*": [{"key": k} | o for k, v in keyed.items() for o in as_objects(v)]} for keyed in objects]
         own: Columns = {}
         _flatten(objects, "", own, plan, keep_whole=step)
         lists = [name for name, values in own.items() if _holds_objects(values)]
@@ -61,6 +63,15 @@ def grid_of_objects(
     return _grid(columns if objects else {}, len(objects), plan)
 
 
+def is_empty_envelope(top: Members) -> bool:
+    """A day without records, such as `{"count": 0, "orders": []}`. XML's empty list is a plural without content."""
+    contents = [(key, value) for key, value in top.items() if not _ENVELOPE.match(key)]
+    if len(contents) != 1 or _holds_objects(list(top.values())):
+        return False
+    key, value = contents[0]
+    return is_empty_envelope(value) if type(value) is dict else value == [] or (value == "" and key.endswith("s"))
+
+
 def nothing_at_record(plan: Plan) -> Grid:
     if not plan.options.allow_empty:
         advice = "Check that path, or set allow_empty = true."
@@ -75,7 +86,7 @@ def _only(lists: list[str], trail: list[str]) -> str:
     return lists[0]
 
 
-def _as_objects(value: object) -> list[Members]:
+def as_objects(value: object) -> list[Members]:
     items = value if isinstance(value, list) else [] if value in (None, "") else [value]
     return [item if type(item) is dict else {OWN_TEXT: item} for item in items if item is not None]
 
@@ -85,7 +96,7 @@ def _spread(lists: list[Any], keep_empty: bool) -> tuple[list[Members], list[int
     objects: list[Members] = []
     owners: list[int] = []
     for index, value in enumerate(lists):
-        found = _as_objects(value) or [_NOTHING] * keep_empty
+        found = as_objects(value) or [_NOTHING] * keep_empty
         objects += found
         owners += [index] * len(found)
     return objects, owners
@@ -132,7 +143,7 @@ def _check_size(width: int, height: int, plan: Plan) -> None:
     limits = plan.options.limits
     check_width(width, limits.columns)
     if width * height > limits.cells:
-        raise BadEmail("too_many_cells", f"its records have more cells than limits.cells, which is {limits.cells:,}.")
+        raise BadEmail("limit_cells", f"its records have more cells than limits.cells, which is {limits.cells:,}.")
 
 
 def _grid(columns: Columns, height: int, plan: Plan) -> Grid:
@@ -140,10 +151,9 @@ def _grid(columns: Columns, height: int, plan: Plan) -> Grid:
     grid = Grid(tuple(columns), [], sparse=True, edges=False)
     size = BLOCK_CELLS // (len(columns) + 1) + 1
     for start in range(0, height if columns else 0, size):
-        rows = list(zip(*(as_text(values[start : start + size]) for values in columns.values()), strict=True))
-        numbers = [number for number, row in enumerate(rows, start + 1) if any(row)]
+        cells = [as_text(values[start : start + size]) for values in columns.values()]
         try:
-            grid.blocks.append(Block(encode_rows(rows if len(rows) == len(numbers) else filter(any, rows)), numbers))
+            grid.blocks.append(filled_block(cells, range(start + 1, start + 1 + len(cells[0])), {}))
         except UnicodeEncodeError:
             raise BadEmail(
                 "bad_encoding", "a text in it has half of a surrogate pair, which is no character."

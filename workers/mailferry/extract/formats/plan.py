@@ -33,12 +33,14 @@ class Plan:
 
     options: Reading
     by_position: bool = field(init=False)
+    counts_columns: bool = field(init=False)
     has_widths: bool = field(init=False)
     known: frozenset[str] = field(init=False)
     """The keys of the headings that the fields look for."""
 
     def __post_init__(self) -> None:
         self.by_position = self.options.mapping == "position" or self.options.header_rows == 0
+        self.counts_columns = self.by_position or any(declared.column for declared in self.options.fields.values())
         self.has_widths = bool(self.options.widths) or any(kind.widths for kind in self.options.record_types)
         self.known = frozenset(
             heading_key(heading)

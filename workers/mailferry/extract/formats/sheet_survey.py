@@ -23,8 +23,8 @@ Flaws = dict[int, dict[int, Unreadable]]
 _PIECE_BYTES = 4_000_000
 _FAR_COLUMN = re.compile(rb"""r=["']([A-Z]{2,3})\d+["'][^>]*+(?<!/)>(?!</)""")
 _ROW_NUMBER = re.compile(rb"""<(?:\w+:)?(?:row|c)\b[^>]*?\br=["'][A-Z]*(\d+)""")
-# These start at the rare letter f, and look behind it for the bracket.
-_FORMULA = rb"f(?<=[<:]f)(?=[\s/>])[^>]*+>(?:(?<=/>)|[^<]*+</[^>]*+>)\s*+"
+# These start at the rare letter f, and look behind it for the bracket. An xm:f is a validation rule.
+_FORMULA = rb"f(?<=[<:]f)(?<!xm:f)(?=[\s/>])[^>]*+>(?:(?<=/>)|[^<]*+</[^>]*+>)\s*+"
 _ANY_FORMULA = re.compile(_FORMULA)
 _NO_RESULT = re.compile(_FORMULA + rb"(?:(</)|<(?:\w+:)?v\s*(?:/>|></))")
 _ZERO_RESULT = re.compile(_FORMULA + rb"<(?:\w+:)?v>0</")
@@ -46,11 +46,11 @@ class Package:
         self._names = {name.replace("\\", "/").lower(): name for name in self._zip.namelist()}
         limit = plan.options.limits.unpacked_size
         if sum(member.file_size for member in self._zip.infolist()) > limit:
-            raise BadEmail("unpacked_too_large", f"it unpacks to more than limits.unpacked_size, {limit:,} bytes.")
+            raise BadEmail("limit_unpacked_size", f"it unpacks to more than limits.unpacked_size, {limit:,} bytes.")
         # An ods is read whole when it is opened.
         self._ods = self._survey_ods() if "content.xml" in self._names else None
 
-    def survey(self, sheet: str) -> Flaws:
+    def survey(self, number: int, sheet: str) -> Flaws:
         """Refuses a sheet that spans too much, and finds the cells that would pass for empty."""
         if self._ods is not None:
             return self._ods.get(sheet, {})
@@ -63,7 +63,7 @@ class Package:
             part = self._part(folder, targets[_xlsb_relations(book)[sheet]])
             check_span(*_xlsb_span(self._zip.read(part), self._plan), self._plan)
             return {}
-        entry = next(entry for entry in fromstring(book).iterfind("{*}sheets/{*}sheet") if entry.get("name") == sheet)
+        entry = fromstring(book).findall("{*}sheets/{*}sheet")[number]
         relation = next(value for key, value in entry.items() if key.endswith("}id"))
         recalculate = re.search(rb'fullCalcOnLoad="(?:1|true)"', book) is not None
         return self._survey_xlsx(self._part(folder, targets[relation]), recalculate)
@@ -85,7 +85,8 @@ class Package:
         rows, columns = 0, 1
         without_result = zeros = others = False
         for piece in self._pieces(part, b"row>"):
-            end = max(piece.rfind(b"v>"), piece.rfind(b"is>"))
+            end = piece.rfind(b"v>")
+            end = max(end, piece.rfind(b"is>", end + 1))
             last = _ROW_NUMBER.match(piece, max(0, piece.rfind(b"<", 0, max(0, piece.rfind(b" r=", 0, max(0, end))))))
             rows = max(rows, int(last[1]) if last else 0)
             columns = max([columns, *map(_column_number, set(_FAR_COLUMN.findall(piece)))])

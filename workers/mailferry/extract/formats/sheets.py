@@ -8,9 +8,9 @@ from decimal import Decimal
 from itertools import chain, islice, tee
 from typing import Any
 
-from mailferry.contracts.rows import encode_rows
+from mailferry.contracts.rows import join_columns
 from mailferry.errors import BadEmail
-from mailferry.extract.formats.grid import BLOCK_CELLS, NATIVE, Block, Fault, Grid, is_blank, join_columns, listed
+from mailferry.extract.formats.grid import BLOCK_CELLS, NATIVE, Block, Fault, Grid, filled_block, is_blank, listed
 from mailferry.extract.formats.layout import find_layout, take_head
 from mailferry.extract.formats.plan import Plan, heading_key
 
@@ -24,7 +24,8 @@ class Unreadable:
     value: str
 
 
-UNCALCULATED = Unreadable("")
+UNCALCULATED = Unreadable("#FORMULA")
+_UNCALCULATED = "a formula saved without its result. Have the workbook recalculated and saved"
 
 
 @dataclass(slots=True)
@@ -62,17 +63,21 @@ def _grid(sheet: Sheet, plan: Plan, may_be_notes: bool) -> Grid:
     rows = sheet.rows()
     to_spell, kept = tee(rows)
     head = take_head((list(map(spell, row)) for row in to_spell), plan)
-    rest = chain(list(islice(kept, len(head))), rows)
+    rest: Iterator[list[Any]] = chain(list(islice(kept, len(head))), rows)
     if may_be_notes and _is_notes(sheet.name, head, plan):
         raise BadEmail("doubtful_sheet", "it looks like notes, and other sheets follow. Set sheet to the one to read.")
     layout = find_layout(head, plan)
+    if UNCALCULATED.value in layout.headings:
+        raise BadEmail("bad_workbook", f"a heading is {_UNCALCULATED}.")
     grid = Grid(layout.headings, [], layout.notes, sheet.name)
     used = [bool(heading.strip()) for heading in layout.headings]
     rest, number = islice(rest, layout.start, None), layout.start + 1
     while used and (batch := list(islice(rest, BLOCK_CELLS // len(used) + 1))):
         grid.blocks.append(_block(batch, number, used, plan))
         number += len(batch)
-    if not all(used):
+    if plan.counts_columns:  # A column keeps its number even when it is empty.
+        used = [True] * len(used)
+    if any(used) and not all(used):
         _drop_margins(grid, used)
     return grid
 
@@ -105,11 +110,7 @@ def _block(batch: list[list[Any]], first_number: int, used: list[bool], plan: Pl
                 _judge_unreadable(cells, column, index, numbers, faults, plan)
             columns.append(column)
         used[index] = used[index] or any(columns[-1]) or bool(faults and _has_fault(faults, index))
-    rows = list(zip(*columns, strict=True))
-    if not any(all(map(str.strip, column)) for column in columns):
-        filled = {n: row for n, row in zip(numbers, rows, strict=True) if n in faults or not is_blank(row)}
-        numbers, rows = list(filled), list(filled.values())
-    return Block(encode_rows(rows), numbers, faults)
+    return filled_block(columns, numbers, faults)
 
 
 def _has_fault(faults: dict[int, list[Fault]], column: int) -> bool:
@@ -129,7 +130,7 @@ def _judge_unreadable(
             continue
         column[place] = "" if plan.options.error_cells == "empty" else cell.value
         if cell is UNCALCULATED:
-            reason = "expected a value but found a formula saved without its result. Have it recalculated and saved"
+            reason = f"expected a value but found {_UNCALCULATED}"
         elif plan.options.error_cells == "fail":
             reason = 'expected a value but found a spreadsheet error. Set error_cells = "text" or "empty" to accept it'
         else:
@@ -194,9 +195,9 @@ def check_span(rows: int, columns: int, plan: Plan) -> None:
     """Sheets are read into a full rectangle, which one stray cell can make enormous."""
     limits = plan.options.limits
     if columns > limits.columns or rows * columns > limits.cells:
-        code, limit = ("too_many_columns", "columns") if columns > limits.columns else ("too_many_cells", "cells")
+        limit = "columns" if columns > limits.columns else "cells"
         raise BadEmail(
-            code,
+            f"limit_{limit}",
             f"its cells reach row {rows:,} and column {columns:,}, past limits.{limit} ({getattr(limits, limit):,}). "
             "Have any stray cell far from the table removed, or raise the limit.",
         )

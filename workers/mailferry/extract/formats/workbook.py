@@ -21,7 +21,8 @@ _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
     EOFError,
-    KeyError,
+    LookupError,
+    StopIteration,
     OSError,
     SyntaxError,
     ValueError,
@@ -38,9 +39,9 @@ def read_workbook(data: bytes, plan: Plan) -> Grid:
                 Sheet(
                     about.name,
                     about.visible == SheetVisibleEnum.Visible,
-                    partial(_rows, book, package, about.name, plan),
+                    partial(_rows, book, package, number, about.name, plan),
                 )
-                for about in book.sheets_metadata
+                for number, about in enumerate(book.sheets_metadata)
                 if about.typ == SheetTypeEnum.WorkSheet
             ]
             return read_sheet(sheets, plan)
@@ -53,21 +54,25 @@ def read_workbook(data: bytes, plan: Plan) -> Grid:
         raise
 
 
-def _rows(book: CalamineWorkbook, package: Package | None, name: str, plan: Plan) -> Iterator[list[Any]]:
-    flaws = package.survey(name) if package else {}
-    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+def _rows(book: CalamineWorkbook, package: Package | None, number: int, name: str, plan: Plan) -> Iterator[list[Any]]:
+    flaws = package.survey(number, name) if package else {}
+    sheet = book.get_sheet_by_index(number, load_merged_cells=False)
     if sheet.start is None or sheet.end is None:
         return _with_flaws(iter(()), 0, 0, flaws) if flaws else iter(())
     check_span(sheet.end[0] + 1, sheet.end[1] + 1, plan)
     # The library's rows start at row 1, but at the first column in use.
     rows = sheet.iter_rows(preserve_errors=True)
-    return _with_flaws(rows, sheet.start[1], sheet.end[1] + 1, flaws) if flaws else rows
+    return (
+        _with_flaws(rows, sheet.start[1], sheet.end[1] + 1, flaws)
+        if flaws or (plan.counts_columns and sheet.start[1])
+        else rows
+    )
 
 
 def _with_flaws(rows: Iterator[list[Any]], left: int, right: int, flaws: Flaws) -> Iterator[list[Any]]:
-    """Puts in the cells that the library takes for empty, which may lie outside the area it saw."""
-    width = max(right, *(max(row) + 1 for row in flaws.values()))
-    last = max(flaws)
+    """Rows from column A, with the cells that the library takes for empty even if they lie outside its area."""
+    width = max([right, *(max(row) + 1 for row in flaws.values())])
+    last = max(flaws, default=-1)
     number = 0
     while (found := next(rows, None)) is not None or number <= last:
         row = [*repeat("", left), *(found or ())]

@@ -4,18 +4,26 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from lxml import etree
+from lxml import etree  # type: ignore[import-untyped, unused-ignore]
 
 from mailferry.errors import BadEmail
 from mailferry.extract.formats.grid import Grid, NotData
 from mailferry.extract.formats.markup_tables import SPREADSHEET, read_xml_spreadsheet
-from mailferry.extract.formats.nested import OWN_TEXT, Members, grid_of_objects, nothing_at_record
+from mailferry.extract.formats.nested import (
+    OWN_TEXT,
+    Members,
+    as_objects,
+    grid_of_objects,
+    is_empty_envelope,
+    nothing_at_record,
+)
 from mailferry.extract.formats.plan import Plan, path_heading
 
 Element = Any  # lxml ships without types.
 
 _SCHEMA_INSTANCE = "{http://www.w3.org/2001/XMLSchema-instance}"
-_LINE_NAME = re.compile(r"(?i)(?:line|item|row|record)$")
+_INLINE = {"a", "b", "br", "code", "div", "em", "font", "i", "p", "span", "strong", "sub", "sup", "u", "ul"}
+_LINE_NAME = re.compile(r"(?:(?i:(?:^|[-_.]|order|line)(?:line|item|row|record))|Line|Item|Row|Record)$")
 
 
 def read_xml(data: bytes, plan: Plan) -> Grid:
@@ -30,9 +38,11 @@ def read_xml(data: bytes, plan: Plan) -> Grid:
         raise BadEmail("doubtful_record", "the fields' paths start from a record. Set record to its XPath.")
     if not len(root) and (_local(root.tag).endswith("s") or not root.attrib) and not (root.text or "").strip():
         return Grid((), [], sparse=True)  # Such as <orders date="..."/>.
-    top = _value(root, release=True)
-    if type(top) is dict and len(top) == 1 and type(only := next(iter(top.values()))) is list:
-        top = {name: [item if type(item) is dict else {OWN_TEXT: item} for item in only] for name in top}
+    top = _value(root, True, release=True)
+    if isinstance(top, dict) and is_empty_envelope(top):
+        return Grid((), [], sparse=True)
+    if isinstance(top, dict) and len(top) == 1:  # The root only wraps its records, however few or plain they are.
+        top = {name: as_objects(only) if type(only) is not str else only for name, only in top.items()}
     return grid_of_objects(top, plan)
 
 
@@ -60,22 +70,25 @@ def _may_repeat(parent: str, child: str) -> bool:
     """A file with one order, or an order with one line, must get the same columns as one with many."""
     outer, inner = _local(parent).lower(), child.lower()
     plurals = (f"{inner}s", f"{inner}es", f"{inner[:-1]}ies", f"{inner}list", f"arrayof{inner}")
-    return outer.replace("_", "") in plurals or outer in plurals or bool(_LINE_NAME.search(inner))
+    return outer.replace("_", "") in plurals or outer in plurals or bool(_LINE_NAME.search(child))
 
 
-def _value(element: Element, *, release: bool = False, leave_out: set[Element] | None = None) -> Members | str:
+def _value(
+    element: Element, guess_lists: bool = False, *, release: bool = False, leave_out: set[Element] | None = None
+) -> Members | str:
     """The element as JSON would have it. `release` frees each child of the root once it is read."""
     members: Members = {}
     loose_text = (element.text or "").strip()
     for child in element:
         if (tail := child.tail) and not tail.isspace():
-            loose_text = tail
+            loose_text += f" {tail.strip()}"
         if leave_out and child in leave_out:
             continue
         name = _local(child.tag)
-        value = _value(child) if len(child) or child.keys() else (child.text or "").strip()
+        value = _value(child, guess_lists) if len(child) or child.keys() else (child.text or "").strip()
         if name not in members:
-            members[name] = [value] if type(value) is dict and _may_repeat(element.tag, name) else value
+            listed = guess_lists and type(value) is dict and _may_repeat(element.tag, name)
+            members[name] = [value] if listed else value
         elif type(members[name]) is list:
             members[name].append(value)
         else:
@@ -83,15 +96,13 @@ def _value(element: Element, *, release: bool = False, leave_out: set[Element] |
         if release:
             child.clear(keep_tail=True)
     if loose_text:
-        if members and not release and not leave_out:  # Prose with mark-up in it.
-            members = {OWN_TEXT: "".join(element.itertext()).strip()}
-        else:
-            members[OWN_TEXT] = loose_text.strip()
+        prose = members and members.keys() <= _INLINE and not release and not leave_out
+        members = (
+            {OWN_TEXT: "".join(element.itertext()).strip()} if prose else members | {OWN_TEXT: loose_text.lstrip()}
+        )
     if pairs := element.items():
         named = ((_local(key), value) for key, value in pairs if not key.startswith(_SCHEMA_INSTANCE))
         members = {f"@{name}" if name in members else name: value for name, value in named} | members
-    if len(members) == 1 and release and type(only := next(iter(members.values()))) is dict:
-        return {name: [only] for name in members}
     return members if members.keys() - {OWN_TEXT} else members.get(OWN_TEXT, "")
 
 
@@ -139,7 +150,7 @@ def _groups(records: list[Element], finders: dict[str, Any]) -> list[tuple[Membe
         if not groups or groups[-1][0] is not header:
             groups.append((header, []))
         value = _value(record)
-        line = value if isinstance(value, dict) else {OWN_TEXT: value}
+        line: Members = value if isinstance(value, dict) else {OWN_TEXT: value}
         for path, find in finders.items():
             line[path_heading(path)] = _found(find(record))
         groups[-1][1].append(line)

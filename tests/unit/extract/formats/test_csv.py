@@ -1,0 +1,162 @@
+import csv
+import io
+from unittest import mock
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mailferry.contracts.rows import decode_rows, encode_cell, encode_columns, encode_rows
+from mailferry.errors import BadEmail
+from mailferry.extract.formats import delimited
+from mailferry.extract.formats.regular import RegularRows
+from tests.unit.extract.formats.samples import read, refusal, seeded, table
+
+ORDERS = [["sku", "name", "qty"], ["007", "Zürich", "2"], ["008", "Bern", "3"]]
+CLEAN = "sku,name,qty\n007,Zürich,2\n008,Bern,3\n"
+CELLS = st.text('ab1 ,;"\\\t\r\nNé€|', max_size=4)
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        *(CLEAN.replace(",", delimiter) for delimiter in (";", "\t", "|", "||", "~|~", "^", ", ")),
+        *(CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n", "\r\r\n", "\n,,\n", "\n  \n")),
+        CLEAN.replace("\n", "\r\n", 1),
+        CLEAN.rstrip(),
+        CLEAN + "\x1a",
+        CLEAN.replace("ü", "u\u0308"),
+        CLEAN.replace("Bern", "Bern\0"),
+        CLEAN.replace("name", " name "),
+        CLEAN.replace("2\n", "2,,\n"),
+        CLEAN.replace("qty\n", "qty\n---,----,---\n"),
+        "sep=;\r\n" + CLEAN.replace(",", ";"),
+        f"```csv\n{CLEAN}```\n",
+        "Orders, March\n" + CLEAN.replace(",", ";"),
+        "Orders,,\n,,\n" + CLEAN,
+        "# Exported: today\n# Source: shop\n" + CLEAN,
+        "Customer:,Acme\nDate:,2024-01-31\n" + CLEAN,
+        "Item,,Amount\n\n" + CLEAN,
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_clean_result(saved):
+    assert table(saved) == ORDERS
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ('a::b\n"x::y"::2\n', {"delimiter": "::"}, [["a", "b"], ["x::y", "2"]]),
+        ("a,b\n'x,y',2\n", {"quote": "'"}, [["a", "b"], ["x,y", "2"]]),
+        ('a\tb\n"Big" box\t2\n', {"quote": ""}, [["a", "b"], ['"Big" box', "2"]]),
+        ('a,b\n"5\\" nail",2\n', {"escape": "\\"}, [["a", "b"], ['5" nail', "2"]]),
+        ('a,b\n5" nail,2\n', {}, [["a", "b"], ['5" nail', "2"]]),
+        ("a,b,c\n1\n", {"ragged_right": True}, [["a", "b", "c"], ["1", "", ""]]),
+        ("1,2\n3,4\n", {"header_rows": 0}, [["column_1", "column_2"], ["1", "2"], ["3", "4"]]),
+        (
+            "x,y\n\na,b\nkg,g\n1,2\nEND\n\n",
+            {"skip_rows": 2, "header_rows": 2, "footer_rows": 1},
+            [["a", "b"], ["1", "2"]],
+        ),
+        ("name;price, net\nx;1,5\n", {}, [["name", "price, net"], ["x", "1,5"]]),
+        ("land,2023,2024\nUK,1,2\n", {}, [["land", "2023", "2024"], ["UK", "1", "2"]]),
+        (",value\na,1\n", {}, [["column_1", "value"], ["a", "1"]]),
+        ("supplier,litres\nShell,5\nTotal,7\n", {}, [["supplier", "litres"], ["Shell", "5"], ["Total", "7"]]),
+        ("note\na\nb;c\nd\ne\n", {}, [["note"], ["a"], ["b;c"], ["d"], ["e"]]),
+        ("a,A,a_2,,eml.subject\n1,2,3,4,5\n", {}, [["a", "A_3", "a_2", "column_4", "eml.subject_2"], list("12345")]),
+        ('a,b\n"x\n\u0303",\\N\n', {}, [["a", "b"], ["x\n\u0303", "\\N"]]),
+        ("a,b\n", {}, [["a", "b"]]),
+        ("", {"allow_empty": True}, [[]]),
+    ],
+)
+def test_dialects_and_layouts(content, options, expected):
+    assert table(content, **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("a,b,c\n1,2,3\n\n4,5\n", ["bad_row", "row 4", "ragged_right", "set_aside"]),
+        ("a,b\n1,2,3\n4\n5,6\n", ["bad_row", "row 2", "found 3"]),
+        ('a,b\n1,"open\n2,3\n', ["bad_csv", "row 2", "never closed"]),
+        ('a,b\n1,"x"y\n', ["bad_csv", "quote ="]),
+        ("a,b;c\n1,2;3\n", ["doubtful_delimiter", "delimiter"]),
+        ("A-1,2024-01-31,5.50\nA-2,2024-02-01,6.00\n", ["doubtful_header", "header_rows"]),
+        ("Name\nSmith, John\nDoe, Jane\n", ["doubtful_header", "skip_rows"]),
+        ("a,b\n1,2\n\nv,w,x,y,z\n1,2,3,4,5\n", ["doubtful_header"]),
+        ("item,weight\ntext,kg\nx,1\n", ["doubtful_header", "header_rows = 2"]),
+        ("item,qty\nx,1\ny,2\nTotal,3\n", ["doubtful_footer", "footer_rows"]),
+        ("\n", ["empty_file", "allow_empty"]),
+        (",".join(f"c{n}" for n in range(1501)), ["limit_columns", "limits.columns"]),
+    ],
+    ids=lambda value: value[0] if isinstance(value, list) else "",
+)
+def test_a_doubtful_file_is_refused_naming_the_setting(content, words):
+    message = refusal(content)
+    assert [word for word in ['"orders.csv"', *words] if word not in message] == []
+
+
+def test_a_huge_quoted_cell_spans_pieces():
+    cell = 'line, "one"\n' * 100_000
+    assert table('a,b\n5" nail,"' + cell.replace('"', '""') + '"\nx,y\n')[1:] == [['5" nail', cell], ["x", "y"]]
+
+
+def test_bad_rows_are_set_aside_with_their_numbers_up_to_a_limit():
+    content = "a,b\n" + "1,2\n" * 100_000 + "3\n4,5\n6,7,8\n"
+    records = read(content, bad_rows="set_aside")
+    assert records.table.count == 100_001
+    assert [(row.row_number, row.cells) for row in records.set_aside] == [(100_002, ["3"]), (100_004, ["6", "7", "8"])]
+    assert "limit_bad_rows" in refusal(content, bad_rows="set_aside", limits={"bad_rows": 1})
+
+
+@seeded(150)
+@given(
+    rows=st.integers(2, 4).flatmap(lambda width: st.lists(st.lists(CELLS, min_size=width, max_size=width), min_size=1)),
+    delimiter=st.sampled_from(",;\t|"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    piece=st.sampled_from([1, 16, 10_000]),
+)
+def test_csv_round_trips(rows, delimiter, quoting, piece):
+    headings = list("wxyz"[: len(rows[0])])
+    saved = io.StringIO()
+    csv.writer(saved, delimiter=delimiter, quoting=quoting).writerows([headings, *rows])
+    with mock.patch.object(delimited, "PIECE_BYTES", piece):
+        found = table(saved.getvalue(), header_rows=1, footer_rows=0)
+    assert found == [headings, *(row for row in rows if "".join(row).strip(" \t"))]
+
+
+def _outcome(content):
+    try:
+        records = read(content, bad_rows="set_aside")
+    except BadEmail as error:
+        return error.reason
+    return records
+
+
+_TOKENS = st.sampled_from(
+    ["a", "1", "", " ", '""', '"a"', '"a,b"', '"a""b"', '"\n"', '"\r"', '"\t"', "\\", "é"] * 4 + list('"\r\n\t,;')
+)
+_LINES = st.lists(st.tuples(_TOKENS, _TOKENS, st.sampled_from(["", "", "", "", '"', "\r", "x"])), max_size=4)
+
+
+@seeded(500)
+@given(lines=_LINES, ending=st.sampled_from(["\n", "\r\n"]), quote=st.sampled_from(["", '"']))
+def test_both_ways_of_reading_agree_on_any_text(lines, ending, quote):
+    content = f"x,y{ending}" + "".join(f"{quote}{a}{quote},{quote}{b}{quote}{c}{ending}" for a, b, c in lines)
+    with mock.patch.object(RegularRows, "convert", return_value=None):
+        by_the_csv_module = _outcome(content)
+    assert _outcome(content) == by_the_csv_module
+
+
+@pytest.mark.parametrize("piece", [b"a,b\r\n", b'"a","b,c"\r\n', b'a,"b ""c""\n"\n', "é,\\\n".encode()])
+def test_ordinary_rows_take_the_quick_way(piece):
+    rows = list(csv.reader(io.StringIO(piece.decode() * 3, newline="")))
+    assert RegularRows(b",", 2).convert(piece * 3) == (encode_rows(rows), 3)
+
+
+@seeded(60)
+@given(st.lists(st.tuples(CELLS, CELLS, st.none() | CELLS), max_size=3))
+def test_rows_round_trip_through_copy_text(rows):
+    assert [tuple(row) for row in decode_rows(encode_rows(rows))] == rows
+    expected = "".join(f"{encode_cell(a)}\t{encode_cell(b)}\n" for a, b, _ in rows).encode()
+    assert encode_columns([[row[0] for row in rows], [row[1] for row in rows]]) == expected
