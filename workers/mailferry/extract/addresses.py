@@ -1,4 +1,4 @@
-"""Address headers (RFC 5322 section 3.4). Structure is read before text is decoded, so no name can pose as an address."""
+"""Address headers (RFC 5322 section 3.4). Structure is read before decoding, so no name can pose as an address."""
 
 import re
 from dataclasses import dataclass, field

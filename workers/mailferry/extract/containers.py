@@ -1,4 +1,4 @@
-"""Opens what holds other files: zip, gzip, bzip2, xz, tar, winmail.dat and S/MIME. The content decides, not the name."""
+"""Opens what holds other files: zip, gzip, bzip2, xz, tar, winmail.dat and S/MIME, each known by its content."""
 
 import re
 from collections.abc import Callable, Iterator

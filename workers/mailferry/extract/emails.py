@@ -62,16 +62,14 @@ def extract_any(name: str, data: bytes, reading: Reading) -> AnyExtraction:
     kinds = kinds_of(reading)
     if "data" in kinds and not is_declared_email("", name) and not _is_saved_email(name, data):
         return _extract_bare(name, data, reading)
-    email = parse_email(data, reading.limits)
     if not is_declared_email("", name) and not looks_like_email(data):
         raise BadEmail("not_an_email", f'"{name}" is not an email. Leave out the format, or give an .eml file.')
+    email = parse_email(data, reading.limits)
     if "data" in kinds:
         return _extract(email, reading, "", "", kinds, False)
     # These two formats are how a person looks into a damaged email, so show what there is and say what is wrong.
     damage = truncated_email() if email.truncated else damaged_email(email.doubt) if email.doubt else None
-    if damage and not email.fields:
-        raise damage
-    email.truncated, email.doubt = False, ""
+    email.truncated, email.hides_a_file, email.doubt = False, False, ""
     extraction = _extract(email, reading, "", "", kinds, False)
     if damage:
         extraction.notes.append(damage.reason)
@@ -128,12 +126,9 @@ def _extract_bare(name: str, data: bytes, reading: Reading) -> AnyExtraction:
     result: AnyExtraction = Extracted(None)
     collector = _Collector(result, reading, ("", ""), False)
     search = Search(Allowance(reading.limits), result.notes)
-    wanted = name_filter(reading.attachment)
-    # Whoever gave the file has named it. The filter still chooses among an archive's members.
-    for file in search.in_file(
-        Label(name=name), lambda: (data, True), lambda found: found == name or (wanted is not None and wanted(found)), 0
-    ):
-        collector.read(file)
+    for file in search.in_file(Label(name=name), lambda: (data, True), name_filter(reading.attachment), 0, given=True):
+        if not collector.read(file):
+            search.unwanted.append(file.label.name)
     if not result.tables:
         collector.found_nothing(search)
         raise BadEmail("not_data", f'"{name}": {result.skipped}')
@@ -166,17 +161,21 @@ class _Collector:
     def read(self, file: File) -> bool:
         """Reads a data file. Passes over anything else, unless the filter or its extension says that it is one."""
         name = file.label.name
+        expected = file.named_by_filter or extension(name) in DATA_EXTENSIONS
+        broken = damaged_email(f'the encoding of "{name}" is broken') if not file.sound else None
+        if broken and expected:
+            raise broken
         try:
-            if not file.named_by_filter and _BODY_REMNANT.fullmatch(name):
+            if not expected and _BODY_REMNANT.fullmatch(name):
                 raise NotData("not_data", name)
             self._read_table(name, file.data, file.label.charset)
         except NotData:
-            if file.named_by_filter or extension(name) in DATA_EXTENSIONS:
+            if expected:
                 raise
             self.result.notes.append(f'"{name}" is not a data file, and was passed over.')
             return False
-        if not file.sound:
-            raise damaged_email(f'the encoding of "{name}" is broken')
+        if broken:
+            raise broken
         return True
 
     def read_body(self, email: Email, body: list[Passage]) -> None:
@@ -189,8 +188,7 @@ class _Collector:
         if not text.strip():
             raise BadEmail("empty_body", 'the email has no body. If its data is attached, set read = "attachments".')
         # The mark keeps the reader's encoding, or an XML declaration, from being applied a second time.
-        self._read_table("body", codecs.BOM_UTF8 + text.encode() + b"\n", "utf-8")
-        self.result.tables[-1].attachment = ""
+        self._read_table("", codecs.BOM_UTF8 + text.encode() + b"\n", "utf-8")
 
     def list_attachments(self, email: Email, message_id: str) -> None:
         from mailferry.extract.mail_records import attachment_table

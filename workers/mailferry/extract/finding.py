@@ -25,7 +25,11 @@ _EMAIL_HEADER = re.compile(
     rb"^(from|to|subject|date|received|return-path|message-id|mime-version|content-type):", re.IGNORECASE | re.MULTILINE
 )
 _BLANK_LINE = re.compile(rb"\n\r?\n")
-_PART_HEADER = re.compile(rb"\ncontent-(?:disposition: *attachment|transfer-encoding: *base64)", re.IGNORECASE)
+_PART_HEADER = re.compile(rb"^content-(?:disposition: *attachment|type:.*name=)", re.IGNORECASE | re.MULTILINE)
+# A sound multipart's text may quote such headers, but hardly straight after a line that looks like a boundary.
+_STRAY_PART = re.compile(
+    rb"\n[ \t]*+--.*+\n(?:content-.*+\n){0,8}?content-.*?(?:\n[ \t]++(?:file)?)?name[*\d]*+=", re.IGNORECASE
+)
 
 Filter = Callable[[str], bool] | None
 Content = Callable[[], tuple[bytes, bool]]
@@ -71,21 +75,27 @@ class Search:
     unwanted: list[str] = field(default_factory=list)
 
     def in_email(self, email: Email, wanted: Filter, depth: int = 0, subject: str = "the email") -> Iterator[File]:
+        if email.hides_a_file:
+            raise damaged_email(email.doubt, subject)
         if email.doubt:
             self.doubts.append(damaged_email(email.doubt, subject))
         self.allowance.count_members(len(email.parts))
-        has_files = False
+        only_text = True
         for part in email.parts:
-            if label := self._label_as_file(part, wanted):
-                has_files = True
-                yield from self.in_file(label, part.decode, wanted, depth)
-        if not has_files:
+            if not part.is_body:
+                only_text = False
+                if label := self._label_as_file(part, wanted):
+                    yield from self.in_file(label, part.decode, wanted, depth)
+        if only_text:
             yield from self._in_bodies(email, wanted, depth, subject)
 
-    def in_file(self, label: Label, content: Content, wanted: Filter, depth: int) -> Iterator[File]:
+    def in_file(
+        self, label: Label, content: Content, wanted: Filter, depth: int, *, given: bool = False
+    ) -> Iterator[File]:
+        """A `given` file is read whatever its name; the filter still chooses among what it holds."""
         name = label.name
         named = wanted is not None and wanted(name)
-        is_wanted = named or wanted is None
+        is_wanted = named or given or wanted is None
         if not is_wanted and not may_hold_files(label.content_type, name):
             self.unwanted.append(name)
             return
@@ -105,7 +115,7 @@ class Search:
             if extension(name) in ARCHIVE_EXTENSIONS:
                 self.doubts.append(damaged_email(f'"{name}" is not the archive that its name promises'))
             if is_wanted:
-                yield File(label, data, sound, named)
+                yield File(label, data, sound, named or given)
             else:
                 self.unwanted.append(name)
             return
@@ -125,17 +135,17 @@ class Search:
         if label.name:
             is_resource_fork = label.content_type == "application/applefile"
             return None if is_resource_fork and not self.unopened else label
-        if part.is_body or (self.unopened and wanted is None):
+        if self.unopened and wanted is None:
             return None
         name = name_for_unnamed(label.content_type)
         return label._replace(name=name) if name else None
 
     def _in_bodies(self, email: Email, wanted: Filter, depth: int, subject: str) -> Iterator[File]:
         """An email without attachments may have its file uuencoded in the text, or have lost its structure."""
+        if _STRAY_PART.search(email.raw) or (len(email.parts) == 1 and _PART_HEADER.search(email.parts[0].encoded)):
+            self.doubts.append(damaged_email("its body holds the headers of an attachment", subject))
         for part in email.parts:
-            text = part.decode()[0] if part.is_body else b""
-            if _PART_HEADER.search(text):
-                self.doubts.append(damaged_email("its body holds the headers of an attachment", subject))
+            text = part.decode()[0]
             for name, data, sound in () if self.unopened else uuencoded_files(text):
                 self.allowance.count_members(1)
                 label = Label(name=header_text(name.decode("latin-1")))

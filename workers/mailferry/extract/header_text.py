@@ -85,7 +85,8 @@ def parameter_text(found: dict[str, str], name: str) -> str:
             segments.append((int(segment[2] or 0), key.endswith("*"), value))
     if not segments:
         return header_text(found.get(name, "")).strip()
-    charset, data = "", []
+    charset = ""
+    data: list[bytes] = []
     for _, escaped, value in sorted(segments):
         if escaped and not data and value.count("'") >= 2:
             charset, _language, value = value.split("'", 2)

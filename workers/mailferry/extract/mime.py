@@ -20,6 +20,7 @@ _LONGEST_REMEMBERED = 500
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
 _WORD = re.compile(r"[\w.:-]+", re.ASCII)
 _DELIMITER_END = re.compile(rb"(--)(?![\w-]).*\n?|[ \t\r]*+(?:\n|\Z)")
+_NAMED_PART = re.compile(rb"\bfilename[*\d]*+=|;\s*+name[*\d]*+=", re.IGNORECASE)
 _VISIBLE = re.compile(rb"\S")
 
 
@@ -63,6 +64,8 @@ class Email:
     """Whether it stops before its end. Its last part is then incomplete, and others may be missing."""
     doubt: str = ""
     """Damage that may hide an attachment."""
+    hides_a_file: bool = False
+    """Whether it evidently does."""
 
 
 def parse_email(raw: bytes, limits: Limits) -> Email:
@@ -79,8 +82,9 @@ def parse_email(raw: bytes, limits: Limits) -> Email:
         email.truncated = _stops_within_base64(raw, body)
     if not block:
         email.doubt = "it has no headers"
-    elif body == len(raw) and not raw.endswith(b"\n"):
-        email.doubt = "it stops within its headers"
+    elif body == len(raw) and (not raw.endswith(b"\n") or not part.is_body):
+        email.doubt = "it stops after its headers"
+        email.truncated = not part.is_body
     return email
 
 
@@ -108,7 +112,7 @@ def _split(
             _add_leaf(email, part_label, body, part_end, alternative)
     if len(email.parts) > limits.members:
         raise over_limit("members", f"it has more than {limits.members:,} parts")
-    if closed is None:
+    if closed is None and depth == 1:
         email.doubt = "its last boundary is not a closing one"
     return closed is not False
 
@@ -141,6 +145,7 @@ def _spans(
 def _add_leaf(email: Email, label: Label, start: int, end: int, alternative: bool) -> Part:
     if label.content_type.startswith("multipart/") and not label.name:
         email.doubt = "it declares several parts but its boundary marks none"
+        email.hides_a_file |= _NAMED_PART.search(email.raw, start, end) is not None
         label = label._replace(content_type="text/plain")
     part = Part(label, memoryview(email.raw)[start:end], alternative)
     email.parts.append(part)
@@ -149,10 +154,9 @@ def _add_leaf(email: Email, label: Label, start: int, end: int, alternative: boo
 
 def _stops_within_base64(raw: bytes, body: int) -> bool:
     """With no boundary to close it, a part's only sign of being cut is a last line that does not add up."""
-    last_line = raw[max(body, len(raw) - 1000) :].rstrip().rpartition(b"\n")
-    if not last_line[1] or not last_line[2].replace(b"+", b"A").replace(b"/", b"A").isalnum():
-        return False
-    return len(last_line[0].rstrip().rpartition(b"\n")[2]) % 4 == 0 and len(last_line[2]) % 4 != 0
+    *before, last = raw[max(body, len(raw) - 1000) :].split() or [b""]
+    whole_line_before = len(before[-1]) % 4 == 0 if before else len(raw) - body <= 1000
+    return whole_line_before and len(last) % 4 != 0 and last.replace(b"+", b"A").replace(b"/", b"A").isalnum()
 
 
 def _part_label(block: bytes, default_type: str) -> tuple[Label, bytes]:
