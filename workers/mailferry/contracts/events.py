@@ -12,7 +12,7 @@ Stage = Literal["poller", "parser", "writer", "acknowledger"]
 
 
 class Event(BaseModel):
-    model_config = ConfigDict(hide_input_in_errors=True, defer_build=True)
+    model_config = ConfigDict(hide_input_in_errors=True)
 
     type: str
     version: Literal[1] = 1

@@ -1,5 +1,6 @@
 """How an email's records are stored when they are too big for a message: a JSON line, then each table's rows."""
 
+import threading
 from dataclasses import replace
 
 import zstandard
@@ -10,12 +11,24 @@ from mailferry.contracts.records import ParsedEmail
 _LABEL = TypeAdapter(tuple[ParsedEmail, list[int]])
 
 
+class _Codecs(threading.local):
+    """Making one takes as long as using it on a small email, and one serves a single thread."""
+
+    def __init__(self) -> None:
+        self.for_small = zstandard.ZstdCompressor(level=-1)  # skips the entropy tables, which halves its time
+        self.for_large = zstandard.ZstdCompressor(level=1)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_CODECS = _Codecs()
+
+
 def compress(content: bytes) -> bytes:
-    return zstandard.compress(content, level=1)
+    return (_CODECS.for_small if len(content) < 16_000 else _CODECS.for_large).compress(content)
 
 
 def decompress(content: bytes) -> bytes:
-    return zstandard.decompress(content)
+    return _CODECS.decompressor.decompress(content)
 
 
 def pack(email: ParsedEmail) -> bytes:

@@ -57,6 +57,8 @@ class WriterStage:
         self._lanes: dict[str, _Lane] = defaultdict(_Lane)
 
     async def run(self) -> None:
+        for name, reader in self._member.configuration.readers.items():
+            self._writers(name, reader)  # imports their libraries now, rather than with mail waiting
         try:
             await consume(self._member, RecordsParsed, self._write_batch, prefetch=2 * _BATCHES_AT_ONCE)
             await asyncio.Future()

@@ -106,6 +106,7 @@ async def enter(
                 scan_mark = coalesce($5, scan_mark),
                 gaps_at = CASE WHEN gaps @> coalesce($6, gaps) THEN gaps_at ELSE now() END,
                 gaps = coalesce($6, gaps),
+                matched_at = CASE WHEN 'open' = ANY($14::text[]) THEN now() ELSE matched_at END,
                 position_stale = position_stale OR $7 OR EXISTS (
                     SELECT FROM mailferry.emails WHERE reader = $1 AND epoch = $3 AND uid > $4 AND uid <= $5)
             WHERE {FENCE} AND scan_mark IS NOT DISTINCT FROM $4
@@ -141,7 +142,8 @@ async def enter(
                 dispatched_at = CASE WHEN arrival.state = 'waiting' THEN dispatched_at ELSE now() END,
                 touched_at = now(), retry_at = NULL, settled_at = CASE WHEN arrival.state = 'skipped' THEN now() END
             FROM arrival
-            WHERE email.id = arrival.id AND NOT keeps_state AND email.state IN ('waiting', 'failed', 'discarded')
+            WHERE email.id = arrival.id
+                AND (NOT keeps_state AND email.state IN ('waiting', 'failed', 'discarded')) IS TRUE
             RETURNING email.id, import_id, dispatch, email.uidl
         ), cleared AS (
             DELETE FROM mailferry.dead_letters WHERE email_id IN (SELECT id FROM reopened)

@@ -13,10 +13,15 @@ from mailferry.store.database import Database
 
 CURRENT = """
     unnest($1::bigint[], $2::uuid[], $3::int[]) WITH ORDINALITY AS given (id, import_id, dispatch, place)
-    WHERE (email.id, email.import_id, email.dispatch) = (given.id, given.import_id, given.dispatch)
-        AND email.state IN ('open', 'waiting')
+    WHERE email.id = given.id AND (
+        email.import_id = given.import_id AND email.dispatch = given.dispatch AND email.state IN ('open', 'waiting')
+    ) IS TRUE
 """
-"""Joins `email` to those of `columns(refs)` that are still current. `place` indexes any further arrays."""
+"""Joins `email` to those of `columns(refs)` that are still current. `place` indexes any further arrays.
+
+IS TRUE leaves the planner only the id to join on. Its statistics are from when nothing was open, so during a backlog
+it would start from "the one open email", and compare every open email with every given one.
+"""
 
 LONGEST_BACK_OFF = 20
 TOUCH_EVERY = 2
@@ -114,7 +119,8 @@ async def skip(database: Database, reader: str, skipped: Sequence[tuple[EmailRef
     await database.execute(
         f"""
         WITH asked AS (UPDATE mailferry.readers SET position_stale = true WHERE name = $5 RETURNING name)
-        UPDATE mailferry.emails AS email SET state = 'skipped', reason = ($4::text[])[place], settled_at = now()
+        UPDATE mailferry.emails AS email SET state = 'skipped', reason = ($4::text[])[place], settled_at = now(),
+            retry_at = NULL, owed = upstream IS NOT NULL  -- its producer is told
         FROM asked, {CURRENT}
         """,
         *columns([ref for ref, _ in skipped]), [reason for _, reason in skipped], reader,

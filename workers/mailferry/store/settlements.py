@@ -70,9 +70,9 @@ async def locate(database: Database, emails: Sequence[EmailRef], written_by: Seq
     """Those that have all the writers they need. A success counts whichever dispatch it came from."""
     rows = await database.fetch(
         f"""
-        SELECT {_LOCATED} FROM mailferry.emails AS email
-        JOIN unnest($1::bigint[], $2::uuid[]) AS given (id, import_id) USING (id, import_id)
-        WHERE state IN ('open', 'acknowledged') AND writers <@ $3
+        SELECT {_LOCATED} FROM mailferry.emails AS email, unnest($1::bigint[], $2::uuid[]) AS given (id, import_id)
+        WHERE email.id = given.id
+            AND (email.import_id = given.import_id AND state IN ('open', 'acknowledged') AND writers <@ $3) IS TRUE
         """,
         [email.id for email in emails], [email.import_id for email in emails], written_by,
     )  # fmt: skip
@@ -83,8 +83,8 @@ _WRITTEN = "parsed_at = $5, written_at = $6, records = given.records, summary = 
 _GIVEN = """
     FROM unnest($1::bigint[], $2::uuid[], $3::bigint[], $4::text[]::json[])
         WITH ORDINALITY AS given (id, import_id, records, summary, place)
-    WHERE (email.id, email.import_id) = (given.id, given.import_id) AND email.state = 'open'
-"""
+    WHERE email.id = given.id AND (email.import_id = given.import_id AND email.state = 'open') IS TRUE
+"""  # IS TRUE: see dispatches.CURRENT
 
 
 def _report(event: RecordsWritten, emails: Sequence[WrittenEmail]) -> tuple[object, ...]:

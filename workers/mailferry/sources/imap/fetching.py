@@ -49,7 +49,7 @@ class Fetcher:
         self._screen = Screen(reader)
         self._kinds = kinds_taken(reader)
         fields = "FROM SUBJECT MESSAGE-ID" + (" AUTHENTICATION-RESULTS" if reader.dmarc_verified_by else "")
-        self._description = f"FLAGS INTERNALDATE RFC822.SIZE BODYSTRUCTURE BODY.PEEK[HEADER.FIELDS ({fields})]"
+        self._description = f"FLAGS INTERNALDATE RFC822.SIZE BODY.PEEK[HEADER.FIELDS ({fields})] BODYSTRUCTURE"
 
     async def describe(self, uids: Sequence[int]) -> list[Described]:
         """Leaves out emails that have vanished."""
@@ -66,7 +66,7 @@ class Fetcher:
         return {uid: items[b"BODY["] for uid, items in emails.items()} | dict.fromkeys(withheld)
 
     def _judge(self, uid: int, items: dict[bytes, Any]) -> Described:
-        read = any(flag.lower() == b"\\seen" for flag in items.get(b"FLAGS") or ())
+        read = b"\\seen" in (items.get(b"FLAGS") or b"").lower()
         size, arrived_at = int(items.get(b"RFC822.SIZE") or 0), internal_date(items.get(b"INTERNALDATE"))
         email, rejected_by = self._screen(str(uid), items[b"BODY["], size, arrived_at, read=read)
         email.uid = uid

@@ -1,37 +1,36 @@
 """The types and names of an email's parts, from its BODYSTRUCTURE (RFC 3501, section 7.4.2)."""
 
-from typing import Any
+import re
 
 from mailferry.extract.headers import part_name
+from mailferry.sources.imap.syntax import QUOTED, parenthesised, unquoted
+
+_PIECES = {b"string": QUOTED, b"pairs": rb"(?:\((?:%s[ ]%s[ ]?)*+\)|NIL)" % (QUOTED, QUOTED), b"list": parenthesised(4)}
+_PART = re.compile(
+    rb"""
+    \(+ "([^"]*+)" [ ] "([^"]*+)" [ ] (%(pairs)s)            # type, subtype, parameters
+    (?: [ ] (?:NIL|%(string)s) ){3} (?: [ ] \d++ ){1,2}+      # id, description, encoding, size, lines
+    [ ] (?:NIL|%(string)s) [ ] (?: NIL | \( %(string)s [ ] (%(pairs)s) \) )  # MD5, disposition
+    (?: (?: [^()"]++ | %(string)s | %(list)s )*+ \) )         # further extensions
+    (?: [ ]? %(string)s (?: [^()"]++ | %(string)s | %(list)s )*+ \) )*+ [ ]?  # the multiparts that end here
+    | (.+)
+    """
+    % _PIECES,
+    re.VERBOSE | re.DOTALL,
+)
+_NAMES = re.compile(rb"(%s) (%s)" % (QUOTED, QUOTED))
 
 
-def leaves(structure: Any) -> list[tuple[str, str]] | None:
-    """Each leaf's content type and file name, or None if the server's description cannot be trusted."""
-    found: list[tuple[str, str]] = []
-    try:
-        _collect(structure, found)
-    except (AttributeError, IndexError, RecursionError, TypeError, ValueError):
-        return None
-    return found
+def leaves(structure: bytes | None) -> list[tuple[str, str]] | None:
+    """Each leaf's content type and file name.
 
-
-def _collect(part: list[Any], found: list[tuple[str, str]]) -> None:
-    if type(part[0]) is list:
-        for child in part:
-            if type(child) is not list:
-                break
-            _collect(child, found)
-        return
-    content_type = (part[0] + b"/" + part[1]).lower().decode()
-    if content_type == "message/rfc822":
-        found.append((content_type, ""))  # it could hold anything, so its own name does not matter
-        return
-    parameters = part[2] or []
-    # Without extension data there is no disposition, and so perhaps no name: the IndexError is meant.
-    disposition = part[9 if content_type.startswith("text/") else 8]
-    if disposition is not None:
-        _, named = disposition  # some servers send a bare string, which fails here or below
-        parameters = parameters + (named or [])
-    pairs = iter(parameters)
-    names = {key: value for name, value in zip(pairs, pairs, strict=True) if b"name" in (key := name.lower())}
-    found.append((content_type, part_name(names) if names else ""))
+    None if only a download can tell: for an attached email, or a description that is malformed or has no dispositions.
+    """
+    found = []
+    for kind, subtype, parameters, disposition, not_understood in _PART.findall(structure or b""):
+        if not_understood:
+            return None
+        pairs = _NAMES.findall(parameters + disposition)
+        names = {key[1:-1].lower(): unquoted(value) for key, value in pairs if b"name" in key.lower()}
+        found.append((b"/".join((kind, subtype)).lower().decode("latin-1"), part_name(names) if names else ""))
+    return found or None

@@ -9,52 +9,67 @@ from typing import Any
 
 from mailferry.sources.imap.protocol import Line
 
-_TOKEN = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|[()]|BODY\[[^\]]*\][^ ()]*|[^ ()"]+', re.IGNORECASE)
+QUOTED = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+"""Replies are taken apart by regular expressions: a loop over their tokens would cost more than all else in a poll."""
+
+
+def parenthesised(depth: int) -> bytes:
+    """The pattern of a list, nested no deeper than this."""
+    inner = b"|" + parenthesised(depth - 1) if depth > 1 else b""
+    return rb'\((?:[^()"]++|' + QUOTED + inner + rb")*+\)"
+
+
+# A list that is unbalanced or too deep takes the rest of the line, so that no text in it passes for an item.
+_VALUE = rb'[^ ()"]++|' + QUOTED + b"|" + parenthesised(40) + rb"|\(.*+"
+_VALUES = re.compile(_VALUE, re.DOTALL)
+_ITEMS = re.compile(rb"([\w.-]++\[?)(?:(?<=\[)[^\]]*+\][^ ]*+)? ++(" + _VALUE + b")", re.DOTALL)
+_STRINGS = re.compile(QUOTED + rb"|\{\d+\}")
 _ESCAPE = re.compile(rb"\\(.)")
-_FETCH = re.compile(rb"\d+ FETCH ", re.IGNORECASE)
+_FETCH = re.compile(rb"\d+ FETCH \(", re.IGNORECASE)
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 MOST_UIDS = 500
 """In one command, which keeps it under the 8 kB and 1,000 emails that servers allow."""
 
 
+def unquoted(string: bytes) -> bytes:
+    return _ESCAPE.sub(rb"\1", string[1:-1]) if b"\\" in string else string[1:-1]
+
+
+def _value(text: bytes, literals: Iterator[bytes]) -> bytes | None:
+    """None for NIL. A list stays as text, with any literals in it turned into quoted strings."""
+    first = text[0]
+    if first == 40:  # (
+        if b"{" in text:
+            return _STRINGS.sub(lambda found: found[0] if found[0][0] == 34 else _requoted(next(literals, b"")), text)
+        return text
+    if first == 34:  # "
+        return unquoted(text)
+    if first == 123:  # {
+        return next(literals, None)
+    return None if text == b"NIL" else text
+
+
+def _requoted(literal: bytes) -> bytes:
+    return quoted(literal.decode("latin-1")).encode("latin-1")
+
+
 def parse(line: Line, start: int = 0) -> list[Any]:
-    """A response as nested lists of bytes, with None for NIL."""
-    top: list[Any] = []
-    current, parents = top, []
+    """The values of a response whose lists hold only atoms."""
     literals = iter(line.literals)
-    for token in _TOKEN.findall(line.text, start):
-        first = token[0]
-        if first == 34:  # "
-            current.append(_ESCAPE.sub(rb"\1", token[1:-1]) if 92 in token else token[1:-1])
-        elif first == 40:  # (
-            parents.append(current)
-            current = []
-            parents[-1].append(current)
-        elif first == 41:  # )
-            current = parents.pop() if parents else top
-        elif first == 123:  # {
-            current.append(next(literals, None))
-        else:
-            current.append(None if token == b"NIL" else token)
-    return top
+    values = ((text[:1] == b"(", _value(text, literals)) for text in _VALUES.findall(line.text, start))
+    return [value[1:-1].split() if is_list and value else value for is_list, value in values]
 
 
 def fetched(lines: Iterable[Line]) -> dict[int, dict[bytes, Any]]:
     """FETCH items by UID. Any body section is under `BODY[`. Unsolicited responses, which have no UID, are dropped."""
     emails: dict[int, dict[bytes, Any]] = {}
     for line in lines:
-        if (opening := _FETCH.match(line.text)) and (values := parse(line, opening.end())):
-            pairs = iter(values[0])
-            items = {_item_name(name): value for name, value in zip(pairs, pairs, strict=False) if type(name) is bytes}
+        if opening := _FETCH.match(line.text):
+            literals = iter(line.literals)
+            items = {name.upper(): _value(text, literals) for name, text in _ITEMS.findall(line.text, opening.end())}
             if uid := items.get(b"UID"):
                 emails.setdefault(int(uid), {}).update(items)
     return emails
-
-
-@lru_cache(64)
-def _item_name(name: bytes) -> bytes:
-    head, bracket, _ = name.upper().partition(b"[")
-    return head + bracket
 
 
 @lru_cache(256)

@@ -23,6 +23,8 @@ class Mailboxes:
         self._opened: dict[str, tuple[Configuration, Source]] = {}
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._gathering: dict[_Key, tuple[list[str], asyncio.Task[bool]]] = {}
+        for name in member.configuration.readers:
+            self._source(name)  # imports its protocol now, rather than with mail waiting
 
     def sharing(self, name: str) -> list[str]:
         """The readers of this reader's mailbox, itself included."""
@@ -46,10 +48,13 @@ class Mailboxes:
         name, occasion, uidvalidity = key
         async with self._turns[name]:
             uidls, _ = self._gathering.pop(key)
-            configuration = self._member.configuration
-            if name not in self._opened or self._opened[name][0] is not configuration:
-                self._opened[name] = configuration, self._sources.open(configuration, name)
-            return await self._opened[name][1].apply(getattr(configuration.readers[name], occasion), uidvalidity, uidls)
+            return await self._source(name).apply(getattr(self._member.reader(name), occasion), uidvalidity, uidls)
+
+    def _source(self, name: str) -> Source:
+        configuration = self._member.configuration
+        if name not in self._opened or self._opened[name][0] is not configuration:
+            self._opened[name] = configuration, self._sources.open(configuration, name)
+        return self._opened[name][1]
 
     async def close(self) -> None:
         await self._sources.close()

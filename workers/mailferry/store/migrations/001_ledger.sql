@@ -20,7 +20,7 @@ CREATE TABLE mailferry.readers (
     position_at timestamptz,
     position_stale boolean NOT NULL DEFAULT false,  -- asks the acknowledger to work it out again
     scan_mark bigint,                           -- every UID up to here has been considered
-    gaps bigint[] NOT NULL DEFAULT '{}',        -- recent UIDs that were not there, and may yet appear
+    gaps bigint[] NOT NULL DEFAULT '{}',        -- recent UIDs that may yet appear; for local mail, its bookmark
     gaps_at timestamptz,
     backlog_uid bigint NOT NULL DEFAULT 0,      -- UIDs up to here were in the folder when the epoch began
     start_date date,                            -- backlog that arrived before this is not imported
@@ -33,6 +33,7 @@ CREATE TABLE mailferry.readers (
     revision integer NOT NULL DEFAULT 0,        -- goes up to make the poller look again at once
     lease uuid,
     polled_at timestamptz,                      -- when the last poll that reached the end began
+    matched_at timestamptz,                     -- when it last took an email
     error text,
     error_code text,
     error_passing boolean,                      -- an outage, rather than something a person must put right

@@ -1,0 +1,96 @@
+"""Our reading of Dovecot's FETCH replies, against IMAPClient's."""
+
+import asyncio
+from pathlib import Path
+
+import pytest
+
+from mailferry.extract.headers import part_name
+from mailferry.sources.imap.protocol import ImapProtocol, Line
+from mailferry.sources.imap.structure import leaves
+from mailferry.sources.imap.syntax import fetched, uid_sets
+from tests.services import make_email
+
+CORPUS = Path(__file__).parents[3] / "shared/corpus/mail"
+AWKWARD_NAMES = ["5 * 3.csv", "a (UID 9).csv", 'say "when".csv', "back\\slash.csv", "{3}.csv", "größe).csv", "NIL"]
+
+
+def leaves_by_imapclient(part):
+    if part.is_multipart:
+        found = [leaves_by_imapclient(child) for child in part[0]]
+        return None if None in found else [leaf for each in found for leaf in each]
+    kind = (part[0] + b"/" + part[1]).lower().decode()
+    if kind == "message/rfc822":
+        return None
+    disposition = part[9 if kind.startswith("text/") else 8]
+    pairs = (*(part[2] or ()), *((disposition and disposition[1]) or ()))
+    names = {key.lower(): value for key, value in zip(pairs[::2], pairs[1::2], strict=True) if b"name" in key.lower()}
+    return [(kind, part_name(names) if names else "")]
+
+
+async def replies(mailbox, items):
+    protocol = ImapProtocol(30)
+    transport, _ = await asyncio.get_running_loop().create_connection(lambda: protocol, mailbox.host, mailbox.port)
+    try:
+        await protocol.greeting
+        await protocol.run("LOGIN", mailbox.username, mailbox.password)
+        await protocol.run("EXAMINE", "INBOX")
+        return fetched((await protocol.run("UID FETCH", "1:*", items)).lines)
+    finally:
+        transport.abort()
+
+
+async def assert_agreement(mailbox, emails):
+    uids = mailbox.deliver_many(emails)
+    ours = await replies(mailbox, "(BODYSTRUCTURE BODY.PEEK[] UID)")
+    with mailbox.client("INBOX", readonly=True) as client:
+        theirs = client.fetch(uids, ["BODYSTRUCTURE", "BODY.PEEK[]"])
+    assert sorted(ours) == uids
+    for uid in uids:
+        assert ours[uid][b"BODY["] == theirs[uid][b"BODY[]"]
+        assert leaves(ours[uid][b"BODYSTRUCTURE"]) == leaves_by_imapclient(theirs[uid][b"BODYSTRUCTURE"])
+    return [leaves(ours[uid][b"BODYSTRUCTURE"]) for uid in uids]
+
+
+async def test_file_names_cannot_confuse_the_reply(mailbox):
+    emails = [make_email(html="<p>x</p>", attachments={name: b"id\n1\n"}) for name in AWKWARD_NAMES]
+    eight_bit = make_email(attachments={"x.csv": b"id\n1\n"}).replace(b"x.csv", 'é\\".csv'.encode())
+    found = await assert_agreement(mailbox, [*emails, eight_bit])
+    assert [parts[-1][1] for parts in found] == [*AWKWARD_NAMES, 'é".csv']
+
+
+async def test_a_long_reply_arrives_whole(mailbox):
+    emails = [make_email(body="* 1 FETCH (UID 7)\n{5}\n")] * 1000 + [
+        make_email(attachments={"a.bin": bytes(3_000_000)})
+    ]
+    await assert_agreement(mailbox, emails)
+
+
+@pytest.mark.skipif(not CORPUS.exists(), reason="the corpus is not beside the checkout")
+async def test_public_emails_are_described_alike(mailbox):
+    await assert_agreement(mailbox, [path.read_bytes() for path in sorted(CORPUS.glob("*.eml"))])
+
+
+@pytest.mark.parametrize(
+    "structure",
+    [
+        b'("text" "csv" NIL NIL NIL "7bit" 5 1)',
+        b'("text" "csv" NIL NIL NIL "7bit" 5 1 NIL "attachment; filename=a.csv" NIL NIL)',
+        b'(("text" "plain" NIL NIL NIL "7bit" 5 1 NIL NIL NIL NIL)("text" "csv"',
+        b"()",
+        None,
+    ],
+)
+def test_a_doubtful_structure_is_not_trusted(structure):
+    assert leaves(structure) is None
+
+
+def test_a_response_without_a_uid_is_dropped():
+    lines = [Line(b"3 FETCH (FLAGS (\\Seen))", []), Line(b"4 FETCH (BODY[] {2} UID 9)", [b"hi"])]
+    assert fetched(lines) == {9: {b"BODY[": b"hi", b"UID": b"9"}}
+
+
+def test_commands_stay_under_the_servers_limits():
+    sets = list(uid_sets(range(4_000_000_000, 4_000_004_000, 2)))
+    assert max(map(len, sets)) < 8000
+    assert sum(len(each.split(",")) for each in sets) == 2000
