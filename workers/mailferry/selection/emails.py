@@ -14,12 +14,13 @@ _FILTERS = {
     "sender", "subject", "attachment", "read", "format", "since", "since_days", "only_unread", "search",
     "server_search", "dmarc_verified_by",
 }  # fmt: skip
-_COMMENT_OR_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"|\((?:[^()\\]|\\.)*\)')
+_PIECE = re.compile(r'\\.|[()"]|[^\\()"]+', re.DOTALL)
 
 
 def filters_digest(reader: Reader) -> str:
     """Changes when a reader might want mail that it passed over before."""
-    return hashlib.sha256(reader.model_dump_json(include=_FILTERS, exclude_defaults=True).encode()).hexdigest()[:16]
+    filters = reader.model_dump_json(include=_FILTERS, exclude_defaults=True)
+    return hashlib.sha256(f"{filters}{sorted(kinds_taken(reader))}".encode()).hexdigest()[:16]
 
 
 def kinds_taken(reader: Reader) -> frozenset[RecordKind]:
@@ -41,6 +42,8 @@ class Selection:
         self._only_unread = reader.only_unread
         self._search_key, text = reader.search_terms
         self._search_text = fold(text)
+        # Text with an @ is an address or its start, and is no easier to imitate than the `from` filter.
+        self._search_address = sender_matcher((f"*{text}*" if text.startswith("@") else f"{text}*",))
         self.verifier = reader.dmarc_verified_by
 
     def rejection(
@@ -62,18 +65,20 @@ class Selection:
             return "since"
         if read and self._only_unread:
             return "only_unread"
-        if self._search_key and not self._found(address, subject, read):
+        if self._search_key and not self._found(name, address, subject, read):
             return "search"
         if self.verifier and not _passed_dmarc(authentication_results, self.verifier, address):
             return "dmarc_verified_by"
         return None
 
-    def _found(self, address: str, subject: str, read: bool) -> bool:
+    def _found(self, name: str, address: str, subject: str, read: bool) -> bool:
         match self._search_key:
             case "SEEN" | "UNSEEN":
                 return read == (self._search_key == "SEEN")
+            case "FROM" if "@" in self._search_text:
+                return self._search_address(name, address)
             case "FROM":
-                return self._search_text in fold(address)
+                return self._search_text in fold(address) or self._search_text in fold(name)
             case "SUBJECT":
                 return self._search_text in fold(subject)
         return True
@@ -82,14 +87,28 @@ class Selection:
 def _passed_dmarc(headers: Sequence[str], verifier: str, address: str) -> bool:
     """Only the topmost header in the verifier's name counts: a sender can write the ones below (RFC 8601, 7.1)."""
     for header in headers:
-        removed = 1
-        while removed:  # comments nest, and both they and quoted strings repeat what the sender wrote
-            header, removed = _COMMENT_OR_QUOTED.subn(" ", header[:10_000])
-        server, *results = (clause.split() for clause in header.lower().split(";"))
-        if server[:1] == [verifier.lower()]:
+        text, balanced = _without_asides(header.lower())
+        server, *results = (clause.split() for clause in text.split(";"))
+        if server[:1] == [verifier.strip().lower()]:
             domain = address.rpartition("@")[2].lower()
             verdicts = [result for result in results if result and result[0].startswith("dmarc=")]
-            return bool(verdicts) and all(
+            return bool(balanced and domain and verdicts) and all(
                 verdict[0] == "dmarc=pass" and f"header.from={domain}" in verdict for verdict in verdicts
             )
     return False
+
+
+def _without_asides(header: str) -> tuple[str, bool]:
+    """Drops comments, which nest, and quoted strings: both repeat what the sender wrote. And whether all closed."""
+    kept, depth, quoting = [], 0, False
+    for piece in _PIECE.findall(header):
+        if piece == '"' and not depth:
+            quoting = not quoting
+        elif piece in "()" and not quoting:
+            depth += 1 if piece == "(" else -1
+            kept.append(" ")
+            if depth < 0:
+                break
+        elif not (depth or quoting):
+            kept.append(piece)
+    return "".join(kept), not (depth or quoting)

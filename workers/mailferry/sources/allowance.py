@@ -1,8 +1,9 @@
 """Keeps all workers together within what one mail account allows."""
 
 import asyncio
+from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from mailferry.config.mail_servers import MailServer
@@ -10,6 +11,7 @@ from mailferry.errors import Outage
 from mailferry.store import accounts
 from mailferry.store.database import Database
 
+MOST_WORKING = 3
 RESERVED_SLOT = 0
 """Only acknowledgers may take it, so that a busy poller cannot keep them out."""
 
@@ -24,6 +26,15 @@ class BudgetSpent(Outage):
     code = "daily_bytes_spent"
 
 
+@dataclass
+class _Holding:
+    """One worker's slots on one account, which several `[servers]` entries may name."""
+
+    slots: set[int] = field(default_factory=set)
+    changing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    servers: set[MailServer] = field(default_factory=set)
+
+
 @dataclass(frozen=True)
 class Standing:
     """The worker on whose behalf connections are made."""
@@ -31,6 +42,7 @@ class Standing:
     database: Database
     worker: str
     acknowledges: bool
+    holdings: dict[str, _Holding] = field(default_factory=lambda: defaultdict(_Holding), compare=False)
 
 
 class Allowance:
@@ -38,16 +50,19 @@ class Allowance:
         self._server = server
         self._standing = standing
         self.acknowledges = standing is not None and standing.acknowledges
-        # Acknowledgers come from the far end and take the reserved slot last, so they seldom have to share it.
-        slots = range(server.max_connections)
-        self._slots = list(reversed(slots) if self.acknowledges else slots[1:])
-        self._held: set[int] = set()
-        self._changing = asyncio.Lock()
+        self.working = min(MOST_WORKING, server.max_connections // 2)
+        """Slots, after the reserved one, that IDLE may never take: it would keep them, and no poll could run."""
+        self._holding = standing.holdings[server.account] if standing else _Holding()
+        self._holding.servers.add(server)
+        self._held, self._changing = self._holding.slots, self._holding.changing
 
-    async def take_slot(self) -> int | None:
+    async def take_slot(self, *, to_watch: bool = False) -> int | None:
         """The right to one more connection, or None if the account has none to spare."""
+        slots = list(range(1 + self.working if to_watch else 1, self._server.max_connections))
+        if self.acknowledges:
+            slots = [RESERVED_SLOT, *reversed(slots)]
         async with self._changing:
-            free = [slot for slot in self._slots if slot not in self._held]
+            free = [slot for slot in slots if slot not in self._held]
             slot = free[0] if free else None
             if free and (standing := self._standing):
                 slot = await accounts.take_slot(standing.database, self._server.account, standing.worker, free)
@@ -61,6 +76,12 @@ class Allowance:
             if standing := self._standing:
                 with suppress(Outage):  # the slot stays ours in the ledger, and we will take it again
                     await accounts.free_slot(standing.database, self._server.account, standing.worker, slot)
+
+    async def contested(self) -> bool:
+        """Whether somebody else may be waiting for a slot that an unused connection of ours would hold."""
+        if len(self._holding.servers) > 1 or not self._standing:
+            return len(self._holding.servers) > 1
+        return await accounts.has_rival(self._standing.database, self._standing.worker)
 
     async def respect_pause(self) -> None:
         if self._standing and (left := await accounts.pause_left(self._standing.database, self._server.account)):
@@ -81,3 +102,8 @@ class Allowance:
             until_midnight = 86400 - datetime.now(UTC).timestamp() % 86400
             raise BudgetSpent("daily_bytes is spent. Downloads resume at midnight UTC.", until_midnight)
         return allowed
+
+    async def correct(self, difference: int) -> None:
+        """Sizes may be estimates, and a server may withhold what `spend` has charged for."""
+        if self._standing and self._server.daily_bytes and difference:
+            await accounts.correct_bytes(self._standing.database, self._server.account, difference)

@@ -46,6 +46,26 @@ async def pause_left(database: Database, account: str) -> float:
     return max(seconds or 0, 0)
 
 
+async def has_rival(database: Database, worker: str) -> bool:
+    """Whether another worker may want the same slots. Pollers of the same readers never share an account."""
+    found: bool = await database.value(
+        """
+        SELECT EXISTS (
+            SELECT FROM mailferry.workers AS own JOIN mailferry.workers AS other USING (role)
+            WHERE own.id = $1 AND other.id <> own.id AND other.alive_until > now()
+                AND (role = 'acknowledger' OR other.readers <> own.readers))
+        """,
+        worker,
+    )
+    return found
+
+
+async def correct_bytes(database: Database, account: str, difference: int) -> None:
+    await database.execute(
+        "UPDATE mailferry.accounts SET bytes_today = greatest(bytes_today + $2, 0) WHERE name = $1", account, difference
+    )
+
+
 async def spend_bytes(database: Database, account: str, sizes: list[int], budget: int) -> int:
     """Charges as many of these downloads, in order, as today's budget allows; a day's first always fits."""
     async with database.transaction() as connection:

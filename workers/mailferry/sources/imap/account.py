@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 from mailferry.config.mail_servers import ImapServer
 from mailferry.errors import ConfigError, Outage
-from mailferry.sources.allowance import RESERVED_SLOT, Allowance, Throttled
+from mailferry.sources.allowance import MOST_WORKING, Allowance, Throttled
 from mailferry.sources.imap.connection import ImapConnection
+from mailferry.sources.login import Login
 
-MOST_FETCHING = 3
+MOST_FETCHING = MOST_WORKING
 _LINGER = 90
+_BRIEFLY = 1
 _SLOT_WAIT = 10
 
 
@@ -27,7 +29,10 @@ class ImapAccount:
         self.name = name
         self.server = server
         self.allowance = allowance
-        fetching = min(MOST_FETCHING, server.max_connections // 2)
+        self.login = Login(name, server)
+        self.folder_names: dict[str, tuple[str, str]] = {}
+        """For each reader: its folder on the server, and as the configuration spells it."""
+        fetching = allowance.working
         self._working = asyncio.Semaphore(1 if allowance.acknowledges else fetching)
         # Readers beyond these wait their turn for IDLE, and meanwhile rely on polling.
         self._watching = asyncio.Semaphore(server.max_connections - 1 - fetching)
@@ -41,7 +46,7 @@ class ImapAccount:
     async def connection(self, *, to_watch: bool = False) -> AsyncIterator[ImapConnection]:
         async with self._watching if to_watch else self._working:
             await self.allowance.respect_pause()
-            held = await self._take(reuse=not to_watch)
+            held = await self._take(to_watch)
             try:
                 yield held.connection
             except BaseException as error:
@@ -51,32 +56,43 @@ class ImapAccount:
             if to_watch or not held.connection.usable:
                 self._discard(held)
             else:
-                linger = 1 if held.slot == RESERVED_SLOT else _LINGER  # another acknowledger may need that slot
-                held.expiry = asyncio.get_running_loop().call_later(linger, self._discard, held)
+                held.expiry = asyncio.get_running_loop().call_later(_BRIEFLY, self._review, held)
                 self._spare.append(held)
 
     async def close(self) -> None:
         self._discard_spares()
         await asyncio.gather(*self._freeing)
 
-    async def _take(self, *, reuse: bool) -> _Held:
+    def _review(self, held: _Held) -> None:
+        """A connection that lies unused is kept for the next poll, unless its slot may be wanted."""
+
+        async def decide(unused_since: asyncio.TimerHandle | None) -> None:
+            contested = True
+            with suppress(Outage):
+                contested = await self.allowance.contested()
+            if held in self._spare and held.expiry is unused_since:
+                held.expiry = asyncio.get_running_loop().call_later(0 if contested else _LINGER, self._discard, held)
+
+        self._in_background(decide(held.expiry))
+
+    async def _take(self, to_watch: bool) -> _Held:
         deadline = asyncio.get_running_loop().time() + _SLOT_WAIT
         while True:
-            while reuse and self._spare:
+            while self._spare and not to_watch:
                 held = self._spare.pop()
                 if held.expiry:
                     held.expiry.cancel()
                 if held.connection.usable:
                     return held
                 self._discard(held)
-            if (slot := await self.allowance.take_slot()) is not None:
+            if (slot := await self.allowance.take_slot(to_watch=to_watch)) is not None:
                 return await self._open(slot)
             if asyncio.get_running_loop().time() > deadline:
                 raise Outage(f'server "{self.name}": other workers are using all of max_connections.')
             await asyncio.sleep(0.1)
 
     async def _open(self, slot: int) -> _Held:
-        held = _Held(ImapConnection(self.name, self.server), slot)
+        held = _Held(ImapConnection(self.name, self.server, self.login), slot)
         try:
             await self._log_in(held.connection)
         except BaseException as error:
@@ -105,6 +121,8 @@ class ImapAccount:
     async def _note(self, error: BaseException) -> None:
         if isinstance(error, Outage):
             self._discard_spares()  # whatever befell one connection has probably befallen the rest
+        if isinstance(error, asyncio.CancelledError):
+            self._discard_spares()  # the lease may have passed to a poller that needs their slots
         if isinstance(error, ConfigError):
             self._proven = False
         if isinstance(error, Throttled):

@@ -1,9 +1,10 @@
 """One logged-in IMAP connection. Whatever goes wrong with it comes out as an Outage or a ConfigError."""
 
 import asyncio
+import math
 import re
-import ssl
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +12,17 @@ from typing import Any
 from mailferry.config.mail_servers import ImapServer
 from mailferry.errors import ConfigError, Outage
 from mailferry.sources.allowance import Throttled
+from mailferry.sources.dialing import dialing, no_starttls
 from mailferry.sources.imap.protocol import ImapProtocol, Line, Reply
 from mailferry.sources.imap.syntax import fetched, quoted, uid_sets
+from mailferry.sources.login import Credential, Login
 
-_BACK_OFF = re.compile(r"Suggested Backoff Time: (\d+) milliseconds|\[THROTTLED\]", re.IGNORECASE)
-_TEMPORARY = re.compile(r"\[(UNAVAILABLE|LIMIT|INUSE|SERVERBUG)\]|too many|try again|temporar", re.IGNORECASE)
+# Microsoft 365 says how long to stay away. Gmail does not.
+_BACK_OFF = re.compile(
+    r"Suggested Backoff Time: (\d+) milliseconds|\[THROTTLED\]|exceeded (command or )?bandwidth limits", re.IGNORECASE
+)
+_UNSTATED_BACK_OFF_MS = 300_000
 _NEWS = re.compile(rb"\+|\d+ EXISTS", re.IGNORECASE)
-_IDLE_RENEWAL = 240
 
 
 class Broken(Outage):
@@ -26,10 +31,6 @@ class Broken(Outage):
 
 class Refused(Outage):
     """The server answered NO or BAD."""
-
-
-class LoginRefused(ConfigError):
-    code = "login_refused"
 
 
 @dataclass(frozen=True)
@@ -43,73 +44,82 @@ class Selected:
 
 
 class ImapConnection:
-    def __init__(self, name: str, server: ImapServer) -> None:
+    def __init__(self, name: str, server: ImapServer, login: Login) -> None:
+        self._name = name
         self._label = f'server "{name}"'
         self._server = server
+        self._login = login
+        self._renew_at = math.inf
         self._protocol = ImapProtocol(server.read_timeout)
         self.capabilities: set[str] = set()
         self.selected: Selected | None = None
 
     @property
     def usable(self) -> bool:
-        return not self._protocol.lost
+        return not self._protocol.lost and time.monotonic() < self._renew_at
 
     def close(self) -> None:
-        if self.usable and (transport := self._protocol.transport):
+        if not self._protocol.lost and (transport := self._protocol.transport):
             with suppress(OSError, RuntimeError):
                 self._protocol.send(f"{self._protocol.new_tag()} LOGOUT")
             transport.abort()
         self._protocol.lost = True
 
     async def open(self, passed: Callable[[str], None] = lambda _step: None) -> None:
-        server = self._server
-        host, port = server.address
-        try:
-            async with asyncio.timeout(server.connect_timeout):
-                await self._connect(host, port, passed)
-        except ssl.SSLCertVerificationError as error:
-            raise ConfigError(
-                f"{self._label}: the certificate of {host} is not trusted: {error.verify_message.rstrip('.')}. "
-                "Check host, or set ca_file if it has a private authority."
-            ) from None
-        except OSError as error:
-            cause = error.strerror or str(error) or "no answer in time"
-            raise Outage(
-                f"{self._label}: cannot reach {host}:{port}: {cause}. Check host, port and security."
-            ) from None
-        await self._log_in()
-        passed(f"log in as {server.username}")
+        credential = await self._login.credential()
+        if credential.is_token:
+            passed("get an access token")
+        async with dialing(self._name, self._server):
+            greeting = await self._connect(passed)
+        await self._learn_capabilities(greeting)
+        reply = await self._log_in(credential)
+        if reply.status != "OK":
+            raise self._login.refused(reply.text)
+        self._renew_at = credential.renew_at
+        await self._learn_capabilities(f"{reply.text}\n{_untagged(reply.lines)}")  # they change with the login
+        passed(f"log in as {credential.username}")
 
-    async def _connect(self, host: str, port: int, passed: Callable[[str], None]) -> None:
+    async def _connect(self, passed: Callable[[str], None]) -> str:
+        """Returns the greeting, unless it came before the encryption and so cannot be believed."""
         loop, protocol, security = asyncio.get_running_loop(), self._protocol, self._server.security
+        host, port = self._server.address
         context = None if security == "none" else self._server.tls_context()
         await loop.create_connection(lambda: protocol, host, port, ssl=context if security == "tls" else None)
         passed(f"connect to {host}:{port}")
-        if not (await protocol.greeting).upper().startswith(b"* OK"):
+        greeting = (await protocol.greeting).decode("ascii", "replace")
+        if greeting.upper().startswith("* BYE"):
+            self._heed(greeting)
+            raise Outage(f"{self._label}: it turned the connection away: {greeting[6:200]}")
+        if not greeting.upper().startswith("* OK"):  # PREAUTH would rule STARTTLS out
             raise ConnectionRefusedError("it did not greet us as an IMAP server that is ready for a login")
         if context and security == "starttls":
             # Anything sent ahead of the handshake could be an attacker's.
             if (await self.attempt("STARTTLS")).status != "OK" or protocol.has_unread_data:
-                raise ConfigError(f'{self._label}: {host}:{port} does not offer STARTTLS. Try security = "tls".')
+                raise no_starttls(self._name, self._server)
             secured = await loop.start_tls(protocol.transport, protocol, context, server_hostname=host)
             assert secured is not None
-            protocol.transport = secured
+            protocol.transport, greeting = secured, ""
         if context:
             passed("verify the TLS certificate")
+        return greeting
 
-    async def _log_in(self) -> None:
-        password = self._server.password.reveal()
-        reply = await self.attempt("LOGIN", strings=[self._server.username, password])
-        if reply.status != "OK":
-            said = reply.text.replace(password, "...") if password else reply.text
-            if _TEMPORARY.search(reply.text):
-                raise Outage(f"{self._label}: cannot log in just now: {said}")
-            raise LoginRefused(f"{self._label}: the login was refused ({said}). Check username and password.")
-        # Capabilities change with the login, and most servers save us from asking.
-        if not (listed := re.search(r"\[CAPABILITY ([^\]]*)", reply.text)):
-            lines = (await self.run("CAPABILITY")).lines
-            listed = re.search(r"CAPABILITY (.*)", b"\n".join(line.text for line in lines).decode("ascii", "replace"))
+    async def _learn_capabilities(self, said: str) -> None:
+        """Most servers save us from asking."""
+        pattern = re.compile(r"(?:^|\[)CAPABILITY ([^\]\n]*)", re.IGNORECASE | re.MULTILINE)
+        listed = pattern.search(said) or pattern.search(_untagged((await self.run("CAPABILITY")).lines))
         self.capabilities = set(listed[1].upper().split()) if listed else set()
+
+    async def _log_in(self, credential: Credential) -> Reply:
+        if credential.is_token and "AUTH=XOAUTH2" in self.capabilities:
+            # A refusal comes as a further challenge, and the server waits for an empty answer to it.
+            return await self.attempt("AUTHENTICATE", "XOAUTH2", answers=[credential.xoauth2, b""])
+        if not credential.is_token and "LOGINDISABLED" not in self.capabilities:
+            return await self.attempt("LOGIN", strings=[credential.username, credential.secret])
+        if not credential.is_token and "AUTH=PLAIN" in self.capabilities:
+            return await self.attempt("AUTHENTICATE", "PLAIN", answers=[credential.plain, b"*"])
+        kind, instead = ("OAuth tokens (XOAUTH2)", "password") if credential.is_token else ("passwords", "oauth")
+        advice = 'Try security = "starttls"' if self._server.security == "none" else f"Use {instead} instead"
+        raise ConfigError(f"{self._label}: it takes no {kind} on this connection. {advice}.")
 
     async def attempt(
         self, name: str, *arguments: str, strings: Sequence[str] = (), answers: Sequence[bytes] = (), silence: float = 0
@@ -129,11 +139,25 @@ class ImapConnection:
             )
         except OSError as error:
             self.close()
-            raise Broken(f"{self._label}: {str(error) or 'no answer in time'} during {name}.") from None
-        if reply.status != "OK" and (hint := _BACK_OFF.search(reply.text)):
-            seconds = min(int(hint[1] or 60_000) / 1000, 3600)
-            raise Throttled(f"{self._label}: the account is throttled for {seconds:.0f} s.", seconds)
+            self._heed(farewell := _untagged(line for line in self._protocol._lines if line.text[:3].upper() == b"BYE"))
+            cause = f"{str(error) or 'no answer in time'} during {name}"
+            said = f" It said: {farewell[:200]}" if farewell and name not in ("LOGIN", "AUTHENTICATE") else ""
+            raise Broken(f"{self._label}: {cause}.{said}") from None
+        if reply.status != "OK":
+            notices = (line for line in reply.lines if line.text[:3].upper() in (b"NO ", b"BAD", b"BYE"))
+            self._heed(f"{reply.text}\n{_untagged(notices)}")
         return reply
+
+    def _heed(self, said: str) -> None:
+        """Raises for a refusal that is about the account, so that no email takes the blame."""
+        if hint := _BACK_OFF.search(said):
+            seconds = min(int(hint[1] or _UNSTATED_BACK_OFF_MS) / 1000, 3600)
+            raise Throttled(f"{self._label}: the account is throttled for {seconds:.0f} s.", seconds)
+        if "authenticated but not connected" in said.lower():
+            raise Outage(
+                f'{self._label}: it says "authenticated but not connected". If that lasts, check that IMAP is enabled '
+                f"for {self._server.username}, and that the application has permission for that mailbox."
+            )
 
     async def run(self, name: str, *arguments: str, strings: Sequence[str] = ()) -> Reply:
         reply = await self.attempt(name, *arguments, strings=strings)
@@ -148,10 +172,10 @@ class ImapConnection:
             return known
         self.selected = None
         reply = await self.run("SELECT" if writable else "EXAMINE", quoted(folder))
-        said = b"\n".join(line.text for line in reply.lines).upper()
+        said = _untagged(reply.lines).upper()
         uidvalidity, uidnext, emails = (
             int(found[1]) if (found := re.search(pattern, said)) else None
-            for pattern in (rb"\[UIDVALIDITY (\d+)", rb"\[UIDNEXT (\d+)", rb"(\d+) EXISTS")
+            for pattern in (r"\[UIDVALIDITY (\d+)", r"\[UIDNEXT (\d+)", r"(\d+) EXISTS")
         )
         if uidvalidity is None:
             raise Refused(f"{self._label}: it gave no UIDVALIDITY for the folder, so its UIDs cannot be trusted.")
@@ -168,12 +192,17 @@ class ImapConnection:
 
     async def search_range(self, low: int, high: int, criteria: str = "") -> list[int]:
         """Never uses `*`, which would match the highest UID even below `low`."""
-        limits = (int(name.partition("=")[2]) for name in self.capabilities if name.startswith("MESSAGELIMIT="))
-        step = next(limits, 2**32)  # RFC 9738: such a server looks at no more emails than this in one command
-        found = []
-        for start in range(low, high + 1, step):
-            found += await self.search(f"UID {start}:{min(start + step - 1, high)} {criteria}".strip())
-        return [uid for uid in found if low <= uid <= high]
+        if low > high:
+            return []
+        wanted = f"UID {low}:{high} {criteria}".strip()
+        # RFC 9738: such a server looks at no more emails than this in one command.
+        limit = re.search(r"MESSAGELIMIT=([1-9]\d*)", " ".join(self.capabilities))
+        if limit and self.selected and high - low >= (step := int(limit[1])):
+            # UIDs may be sparse, so go by sequence numbers. Going downwards, an expunge meanwhile can hide none.
+            windows = [f"{max(top - step + 1, 1)}:{top} {wanted}" for top in range(self.selected.emails, 0, -step)]
+        else:
+            windows = [wanted]
+        return sorted({uid for window in windows for uid in await self.search(window) if low <= uid <= high})
 
     async def search_among(self, uids: Sequence[int], criteria: str = "") -> list[int]:
         found = [uid for each in uid_sets(uids) for uid in await self.search(f"UID {each} {criteria}".strip())]
@@ -192,19 +221,26 @@ class ImapConnection:
     async def idle(self, wake: Callable[[], None]) -> None:
         """One round of IDLE, which can go deaf without closing. Wakes once at its start, to cover the time before."""
         renewal: asyncio.TimerHandle | None = None
+        length = max(min(self._server.idle_renewal, self._renew_at - time.monotonic()), 0)
+        over_at = time.monotonic() + min(length, 5)
 
         def heard(line: Line) -> None:
             nonlocal renewal
-            if line.text[:1] == b"+":
-                renewal = asyncio.get_running_loop().call_later(_IDLE_RENEWAL, self._protocol.send, "DONE")
+            if line.text[:1] == b"+" and not renewal:
+                renewal = asyncio.get_running_loop().call_later(length, self._protocol.send, "DONE")
             if _NEWS.match(line.text):
                 wake()
 
         self._protocol.on_idle_line = heard
         try:
-            if (await self.attempt("IDLE", silence=_IDLE_RENEWAL)).status != "OK":
+            if (await self.attempt("IDLE", silence=length)).status != "OK":
                 raise Refused(f"{self._label}: IDLE was refused.")
         finally:
             self._protocol.on_idle_line = None
             if renewal:
                 renewal.cancel()
+        await asyncio.sleep(over_at - time.monotonic())  # a server that ends each round at once must not spin us
+
+
+def _untagged(lines: Iterable[Line]) -> str:
+    return b"\n".join(line.text for line in lines).decode("ascii", "replace")

@@ -13,7 +13,7 @@ from mailferry.sources.imap.account import ImapAccount
 from mailferry.sources.imap.connection import ImapConnection, Selected
 from mailferry.sources.imap.fetching import Fetcher
 from mailferry.sources.imap.folders import Folder, Folders
-from mailferry.sources.imap.syntax import MOST_UIDS, quoted, search_date
+from mailferry.sources.imap.syntax import MOST_UIDS, search_date
 from mailferry.sources.intake import Intake, batches
 from mailferry.sources.source import Action, Previewed
 from mailferry.store.readers import Start
@@ -71,15 +71,18 @@ class ImapSource:
         await scanning.Scanner(self._fetcher(selected), self._account.allowance, intake).take(found)
 
     async def watch(self, wake: Callable[[], None]) -> None:
-        async with self._connected(to_watch=True) as (connection, folders):
-            if "IDLE" in connection.capabilities:
+        while True:
+            async with self._connected(to_watch=True) as (connection, folders):
+                if "IDLE" not in connection.capabilities:
+                    return
                 await connection.select(folders.require(self._reader.folder).on_server)
-                while True:
+                await connection.idle(wake)
+                while connection.usable:  # until its token is due for renewal
                     await connection.idle(wake)
 
     async def apply(self, action: Action, uidvalidity: int | None, uidls: Sequence[str]) -> bool:
         mark_read, delete = (action.mark_read, action.delete) if isinstance(action, OnSuccess) else (False, False)
-        if not (mark_read or delete or action.move_to):
+        if not uidls or not (mark_read or delete or action.move_to):
             return True
         uids = sorted(set(map(int, uidls)))
         async with self._connected() as (connection, folders):
@@ -88,10 +91,9 @@ class ImapSource:
             selected = await connection.select(folder, writable=True, seeing=uids[-1] if same_numbering else None)
             if selected.uidvalidity != uidvalidity:
                 return False
+            if action.move_to and self._reader.create_folders and not folders.find(action.move_to):
+                folders = self._folders = await folders.create(connection, action.move_to)
             destination = self._destination(action, folders)
-            if action.move_to and destination and not folders.find(action.move_to):
-                await connection.attempt("CREATE", quoted(destination))  # another worker may be first
-                self._folders = None
             if mark_read:
                 await actions.mark_read(connection, uids)
             if destination:
@@ -111,8 +113,26 @@ class ImapSource:
             for each in batch:
                 yield Previewed(each.email, each.read, each.rejected_by, contents.get(each.uid), selected.uidvalidity)
 
+    async def listing(self, uids: Sequence[int] | None = None) -> AsyncIterator[Previewed]:
+        async with self._connected() as (connection, folders):
+            selected = await connection.select(folders.require(self._reader.folder).on_server)
+            if uids is None:
+                present = await connection.search_range(1, selected.highest_uid)
+            else:
+                present = await connection.search_among(sorted(uids))
+        fetcher = self._fetcher(selected)
+        for start in range(0, len(present), MOST_UIDS):
+            for each in await fetcher.describe(present[start : start + MOST_UIDS]):
+                yield Previewed(each.email, each.read, each.rejected_by, None, selected.uidvalidity)
+
+    async def rehearse(self, action: Action) -> int:
+        """Raises if the action has nowhere to put mail. Returns the folder's UIDVALIDITY, and changes nothing."""
+        async with self._connected() as (connection, folders):
+            self._destination(action, folders)
+            return (await connection.select(folders.require(self._reader.folder).on_server)).uidvalidity
+
     async def check(self, passed: Callable[[str], None]) -> None:
-        connection = ImapConnection(self._account.name, self._account.server)
+        connection = ImapConnection(self._account.name, self._account.server, self._account.login)
         try:
             await connection.open(passed)
             folders = await Folders.list_on(connection, self._name, self._account.name)
@@ -143,18 +163,31 @@ class ImapSource:
         folder = folders.require(self._reader.folder)
         for action in (self._reader.on_success, self._reader.on_failure):
             self._destination(action, folders)
+        # Readers wait for each other only if the configuration shows that they share a folder.
+        spelling = self._reader.folder.casefold()
+        self._account.folder_names.pop(self._name, None)
+        for other, (on_server, spelled) in self._account.folder_names.items():
+            if on_server == folder.on_server and spelled != spelling:
+                raise ConfigError(
+                    f'reader "{self._name}": reader "{other}" reads the same folder under another name, so one could '
+                    f'take mail from the other. Give both folder = "{folder.name}".'
+                )
+        self._account.folder_names[self._name] = folder.on_server, spelling
         return folder
 
     def _destination(self, action: Action, folders: Folders) -> str | None:
+        own = folders.find(self._reader.folder)
         if action.move_to and self._reader.create_folders and not folders.find(action.move_to):
-            return folders.name_for_new(action.move_to)
+            return folders.names_for_new(action.move_to)[0]
         if action.move_to:
             destination = folders.require(action.move_to, advice=" Create it, or set create_folders = true.")
         elif isinstance(action, OnSuccess) and action.delete is True:
             destination = folders.trash()
+        elif isinstance(action, OnSuccess) and action.delete and folders.labels and folders.trash() != own:
+            destination = folders.trash()  # the only way out of a Gmail account
         else:
             return None
-        if destination == folders.find(self._reader.folder):
+        if destination == own:
             advice = (
                 "Move mail elsewhere" if action.move_to else 'It is the trash: only delete = "permanently" can work'
             )
