@@ -102,8 +102,9 @@ class Csv:
         return _FORMULA.sub(b"\t'", _FORMULA_FIRST.sub(b"\n'", b"\n" + piece))[1:]
 
     def _quoted(self, piece: bytes) -> bytes:
-        cells = piece[:-1].replace(b'"', b'""').replace(b"\t", b'"' + self._delimiter + b'"')
-        rows = b'"' + cells.replace(b"\n", b'"' + self.line_ending + b'"') + b'"' + self.line_ending
+        rows = piece.replace(b'"', b'""').replace(b"\t", b'"' + self._delimiter + b'"')
+        rows = rows.replace(b"\n", b'"' + self.line_ending + b'"')
+        rows = b"".join([b'"', memoryview(rows)[:-1]])  # the quote that would open another row goes to the front
         if b"\\" in piece:
             for escape, byte in ((b"\\", _BACKSLASH), (b"N", b""), (b"t", b"\t"), (b"n", b"\n"), (b"r", b"\r")):
                 rows = rows.replace(b"\\" + escape, byte)
