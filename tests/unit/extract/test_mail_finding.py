@@ -196,3 +196,16 @@ def test_parse_takes_a_bare_file_an_archive_or_an_email():
         extract_any("a.zip", ZIP, Reading(attachment="*.xml"))
     with pytest.raises(BadEmail, match="not an email"):
         extract_any("orders.csv", CSV, Reading(format="email"))
+
+
+def test_a_forward_whose_subject_matches_by_chance_does_not_widen_the_filter():
+    raw = mail(attachment("Orders for May.eml", mail(attachment("prices.csv")), "message/rfc822"))
+    assert extract(raw, attachment="orders*").skipped
+    assert rows_by_file(extract(raw, attachment="*.eml")) == [("prices.csv", ROWS)]
+
+
+def test_a_second_unnamed_text_may_be_the_file():
+    assert not worth_downloading([("text/plain", ""), ("text/html", "")], Reading())
+    assert worth_downloading([("text/plain", ""), ("text/plain", "")], Reading())
+    raw = mail(b"Content-Disposition: attachment\r\n\r\n" + CSV)
+    assert rows_by_file(extract(raw)) == [("unnamed.txt", ROWS)]

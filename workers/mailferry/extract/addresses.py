@@ -41,7 +41,8 @@ def mailboxes(raw: str) -> tuple[Mailbox, ...]:
 
 
 def spelled(raw: str) -> str:
-    return ", ".join([mailbox.spelled for mailbox in mailboxes(raw)])
+    found = mailboxes(raw)
+    return found[0].spelled if len(found) == 1 else ", ".join([mailbox.spelled for mailbox in found])
 
 
 def _parse(raw: str) -> tuple[Mailbox, ...]:

@@ -1,11 +1,12 @@
 """An email's body: as it was sent, and as plain text."""
 
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from mailferry.extract.header_text import storable
 from mailferry.extract.mime import Email, Label
-from mailferry.extract.text import decode_text
+from mailferry.extract.text import as_utf8
 
 if TYPE_CHECKING:
     from selectolax.lexbor import LexborNode
@@ -19,7 +20,8 @@ _BLOCKS = {
 }
 
 
-class Passage(NamedTuple):
+@dataclass(slots=True)
+class Passage:
     text: str
     html: bool
     alternative: bool
@@ -33,7 +35,7 @@ def passages(email: Email, encodings: tuple[str, ...]) -> list[Passage]:
         if part.is_body:
             label = part.label
             data, sound = part.decode()
-            text = storable(decode_text(data, configured=encodings, declared=label.charset)[0]).replace("\r\n", "\n")
+            text = storable(as_utf8(data, encodings, label.charset)[0].decode()).replace("\r\n", "\n")
             if text and not text.isspace():
                 text = _unflow(text, label) if label.flowed else text
                 found.append(Passage(text.rstrip("\n"), label.content_type == "text/html", part.alternative, sound))

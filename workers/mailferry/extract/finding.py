@@ -123,7 +123,7 @@ class Search:
         for file in inside(wanted):
             found = True
             yield file
-        if named and not found:  # the filter names the container, and so all that it holds
+        if wanted and named and not found and _stands_for_its_files(label, wanted):
             for file in inside(None):
                 found = True
                 yield file
@@ -175,6 +175,13 @@ class Search:
                     yield from self.in_file(inner, partial(_unpacked, member.read), wanted, depth)
 
         return search
+
+
+def _stands_for_its_files(label: Label, wanted: Callable[[str], bool]) -> bool:
+    """Naming a container names all that it holds. But a forward, named after its subject, may match by chance."""
+    if not is_declared_email(label.content_type, label.name):
+        return True
+    return extension(label.name) == "eml" and not wanted(label.name.rpartition(".")[0])
 
 
 def _is_email(label: Label, data: bytes) -> bool:

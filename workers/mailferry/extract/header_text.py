@@ -36,7 +36,9 @@ def storable(text: str) -> str:
 
 def plain_text(raw: str) -> str:
     """The text of a raw value in which encoded words have no meaning."""
-    return storable(raw if raw.isascii() else decode_text(raw.encode("latin-1"))[0])
+    if raw.isascii():
+        return raw.replace("\0", "\ufffd")
+    return storable(decode_text(raw.encode("latin-1"))[0])
 
 
 def header_text(raw: str) -> str:

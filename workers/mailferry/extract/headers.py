@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from mailferry.extract.addresses import NOBODY, mailboxes
 from mailferry.extract.header_text import file_name, header_text, plain_text
 
+_LINE_FEED = 10
 _TIDY_BLOCK = re.compile(rb"((?:[\w-]++:.*+\n(?:[ \t].*+\n)*+)*+)\r?\n")
 _BLANK_LINE = re.compile(rb"^\r?\n", re.MULTILINE)
 _LINE = re.compile(rb".+\n?")
@@ -69,7 +70,7 @@ def unfold(block: bytes) -> str:
 
 def trim_email(raw: bytes) -> tuple[bytes, int]:
     """The email with usable line ends, and where it starts: after any BOM, blank lines or mbox `From ` line."""
-    if b"\n" not in raw:
+    if _LINE_FEED not in raw:
         raw = raw.replace(b"\r", b"\n")
     prefix = _PREFIX.match(raw)
     return raw, prefix.end() if prefix else 0

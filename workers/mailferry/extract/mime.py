@@ -17,6 +17,7 @@ from mailferry.extract.mime_encodings import decode_content
 
 _DEEPEST_MULTIPART = 50
 _LONGEST_REMEMBERED = 500
+_BODY_TYPES = ("text/plain", "text/html")
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
 _WORD = re.compile(r"[\w.:-]+", re.ASCII)
 _DELIMITER_END = re.compile(rb"(--)(?![\w-]).*\n?|[ \t\r]*+(?:\n|\Z)")
@@ -42,13 +43,7 @@ class Part:
     encoded: memoryview
     alternative: bool
     """Whether it is one of several renderings of the same text."""
-
-    @property
-    def is_body(self) -> bool:
-        label = self.label
-        return (
-            not label.name and label.content_type in ("text/plain", "text/html") and label.disposition != "attachment"
-        )
+    is_body: bool
 
     def decode(self) -> tuple[bytes, bool]:
         return decode_content(self.encoded, self.label.encoding)
@@ -147,7 +142,8 @@ def _add_leaf(email: Email, label: Label, start: int, end: int, alternative: boo
         email.doubt = "it declares several parts but its boundary marks none"
         email.hides_a_file |= _NAMED_PART.search(email.raw, start, end) is not None
         label = label._replace(content_type="text/plain")
-    part = Part(label, memoryview(email.raw)[start:end], alternative)
+    is_body = not label.name and label.content_type in _BODY_TYPES and label.disposition != "attachment"
+    part = Part(label, memoryview(email.raw)[start:end], alternative, is_body)
     email.parts.append(part)
     return part
 
@@ -171,7 +167,7 @@ def _read_label(fields: dict[str, str], default_type: str) -> tuple[Label, bytes
     declared = fields.get("content-type", "")
     media_type = _MEDIA_TYPE.search(declared.partition(";")[0])
     content_type = media_type[0].lower() if media_type else default_type
-    found = parameters(declared)
+    found = parameters(declared) if "=" in declared else {}
     if content_type.startswith("multipart/") and (
         boundary := found.get("boundary") or parameter_text(found, "boundary")
     ):

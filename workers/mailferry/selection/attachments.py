@@ -55,8 +55,11 @@ def worth_downloading(
     if "email" in kinds or ("data" in kinds and reading.read == "body"):
         return True
     wanted = name_filter(reading.attachment)
+    bodies = set()
     for content_type, declared_name in parts:
-        if not declared_name and content_type in ("text/plain", "text/html"):
+        # The first unnamed text of each type is the body; another may be a file.
+        if not declared_name and content_type in ("text/plain", "text/html") and content_type not in bodies:
+            bodies.add(content_type)
             continue
         name = declared_name or name_for_unnamed(content_type)
         if name and (wanted is None or wanted(name) or may_hold_files(content_type, name)):
