@@ -11,6 +11,7 @@ from mailferry.extract.formats.layout import value_kind
 _WITHOUT_DIGITS = re.compile(rb"[^0-9\n]*+\n")
 _RULER = re.compile(rb"[\t :]*[-=]{3}[-=\t :+]*\n")
 _UNIT = re.compile(r"[(\[].+[)\]]|[%€$£]|eur|usd|gbp|chf|[kmc]?[gml]|lbs?|pcs|units?|°[cf]", re.IGNORECASE)
+_NO_VALUE = re.compile(r"\W+|#.*|n/?a|n\.a\.|nan|nil|none|null|tb[acd]|unknown|missing|free", re.IGNORECASE)
 _TOTAL = re.compile(
     rb"[\t ]*+(?:grand |sub ?)?(?:totals?|totale?s?|totaal|sum|summ[ae]|somme|gesamt(?:summe)?|razem) ?:? *\t",
     re.IGNORECASE,
@@ -45,14 +46,18 @@ def _cells(line: bytes) -> list[str]:
 
 def _refuse_units(block: Block) -> None:
     first, *below = map(_cells, block.rows.split(b"\n", 20)[:-1])
-    filled = [index for index, cell in enumerate(first) if cell]
-    columns = {index: [row[index] for row in below if row[index]] for index in filled}
-    over_values = [index for index, column in columns.items() if column and all(map(value_kind, column))]
-    if any(_UNIT.fullmatch(first[index]) for index in over_values) or (over_values == filled and not first[0]):
+    columns = [[cell for cell in column if cell] for column in zip(*below, strict=True)]
+    over_values = {index for index, column in enumerate(columns) if column and all(map(value_kind, column))}
+    filled = {index for index, cell in enumerate(first) if cell and not value_kind(cell)}
+    units = any(_UNIT.fullmatch(first[index]) for index in over_values)
+    only_there = len(first) > 1 and filled and filled <= over_values and not any(map(value_kind, first))
+    names = len(below) > 1 and over_values and over_values <= filled
+    if units or only_there or (names and not any(_NO_VALUE.fullmatch(first[index]) for index in over_values)):
         raise BadEmail(
             "doubtful_header",
             f"row {block.numbers[0]} looks like units or a second row of headings. "
-            "Set header_rows = 2 to pass over it, or header_rows = 1 if it is a record.",
+            "Set header_rows = 2 to pass over it, skip_rows = 1 if it has the headings, "
+            "or header_rows = 1 if it is a record.",
         )
 
 

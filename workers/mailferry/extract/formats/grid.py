@@ -95,7 +95,7 @@ def block_of(rows: list[list[str]], first_number: int, headings: Sequence[str], 
 
 
 def tidy_heading(heading: str) -> str:
-    return unicodedata.normalize("NFC", heading.replace(NATIVE, "").replace("\ufeff", "").strip())
+    return unicodedata.normalize("NFC", heading.replace(NATIVE, "").replace("\ufeff", "").replace("\xa0", " ").strip())
 
 
 @lru_cache(maxsize=256)

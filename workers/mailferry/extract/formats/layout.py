@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 
 from mailferry.errors import BadEmail
 from mailferry.extract.formats.grid import BLOCK_CELLS, NATIVE, Grid, block_of, check_width, is_blank
@@ -48,7 +48,7 @@ def take_head(rows: Iterator[list[str]], plan: Plan) -> list[list[str]]:
 
 def find_layout(head: Sequence[Cells], plan: Plan) -> Layout:
     options = plan.options
-    filled = [index for index in range(options.skip_rows or 0, len(head)) if not is_blank(head[index])]
+    filled = [index for index in range(options.skip_rows or 0, len(head)) if _filled(head[index])]
     if not filled:
         return Layout((), len(head), [])
     at = filled[0]
@@ -103,6 +103,8 @@ def _heading_row(head: Sequence[Cells], filled: list[int]) -> int:
     first = head[filled[0]]
     sizes = [len(_filled(head[index])) for index in filled]
     widest = max(sizes)
+    if widest == 1:
+        return _heading_of_list(head, filled)
     looks_right = _is_headings(first) and not _is_label(first)
     # Data frames leave the corner above their index blank.
     if looks_right and sizes[0] + (not first[0].strip() and sizes[0] == len(first) - 1) >= widest:
@@ -127,12 +129,29 @@ def _heading_row(head: Sequence[Cells], filled: list[int]) -> int:
         if wider:
             break
     if narrow:
-        raise BadEmail(
-            "doubtful_header",
-            f"row {filled[0] + 1} has {sizes[0]} filled cell(s) where later rows have {widest}, so it may be a title. "
-            "Set skip_rows to the number of rows above the headings, which may be 0.",
-        )
+        raise _may_be_title(filled[0])
     return filled[0]
+
+
+def _heading_of_list(head: Sequence[Cells], filled: list[int]) -> int:
+    """With one column, only a gap or a comment mark shows a title."""
+    first, *rest = dropwhile(lambda index: _is_comment(head[index]) and index != filled[-1], filled)
+    if len(rest) < 2 or rest[0] == first + 1 or rest[1] > rest[0] + 1 or not _is_headings(head[rest[0]]):
+        return first
+    if _heads_values(head[rest[0]], [head[index] for index in rest[1:]]):
+        return rest[0]
+    if " " in _filled(head[first])[0]:
+        raise _may_be_title(first)
+    return first
+
+
+def _may_be_title(index: int) -> BadEmail:
+    advice = "Set skip_rows to the number of rows above the headings, which may be 0."
+    return BadEmail("doubtful_header", f"row {index + 1} may be a title or the headings. {advice}")
+
+
+def _is_comment(row: Cells) -> bool:
+    return _filled(row)[0].startswith("# ") and ": " in _filled(row)[0]
 
 
 def _filled(row: Cells) -> list[str]:
