@@ -16,11 +16,12 @@ async def claim(connection: Connection, table: str, writer: str, import_ids: Col
     """
     claimed = await connection.fetchval(
         f"""WITH claimed AS (
-                INSERT INTO {table} (import_id, writer) SELECT id, $1 FROM unnest($2::uuid[]) id ORDER BY id
+                INSERT INTO {table} (import_id, writer)
+                SELECT id, $1 FROM unnest(string_to_array($2, ',')::uuid[]) id ORDER BY id
                 ON CONFLICT DO NOTHING RETURNING import_id)
             SELECT array_agg(import_id::text) FROM claimed""",
         writer,
-        list(import_ids),
+        ",".join(import_ids),  # asyncpg is slow to encode arrays
     )
     return set(claimed or ())
 
