@@ -9,13 +9,40 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from mailferry.cli import dead_letters, parsing, position, running, status
+from mailferry.cli import (
+    database,
+    dead_letters,
+    demo,
+    email_actions,
+    emails,
+    looking,
+    parsing,
+    position,
+    running,
+    settings,
+    starting,
+    status,
+)
 from mailferry.cli.options import CONFIG_VARIABLE
 from mailferry.cli.terminal import printable
 from mailferry.errors import MailferryError
 
+_PANELS = {
+    "Set up": ("demo", "init", "check", "folders", "preview", "parse"),
+    "Run": ("run", "worker"),
+    "Look": ("status", "emails", "dead-letters", "sql"),
+    "Change": ("settings", "position", "email", "migrate", "forget"),
+}
+
 
 class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        """In the order of a feed's life."""
+        for panel, names in _PANELS.items():
+            for name in names:
+                vars(self.commands[name])["rich_help_panel"] = panel
+        return list(dict.fromkeys([*(name for names in _PANELS.values() for name in names), *self.commands]))
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
@@ -24,17 +51,34 @@ class _Commands(TyperGroup):
             raise typer.Exit(error.exit_code) from None
 
 
-app = typer.Typer(cls=_Commands, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
-app.add_typer(running.app)
-app.add_typer(parsing.app)
-app.add_typer(status.app)
-app.add_typer(position.app, name="position")
+app = typer.Typer(
+    cls=_Commands,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
+for commands in (demo, starting, looking, parsing, running, status, database):
+    app.add_typer(commands.app)
+app.add_typer(emails.app, name="emails")
 app.add_typer(dead_letters.app, name="dead-letters")
+app.add_typer(position.app, name="position")
+app.add_typer(settings.app, name="settings")
+app.add_typer(email_actions.app, name="email")
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"mailferry {version('mailferry')}")
+        raise typer.Exit
 
 
 @app.callback()
 def _before_any_command(
     config: Annotated[Path | None, typer.Option("--config", "-c", help="The configuration file.")] = None,
+    _: Annotated[bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")] = False,
 ) -> None:
     """Turns emailed files into records, once and whole."""
     if config:

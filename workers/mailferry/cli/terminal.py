@@ -1,34 +1,31 @@
 """Output for people and for programs. Every string is shown as it is: none is markup, and none can steer a terminal."""
 
 import json
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import TYPE_CHECKING
 
 import typer
+
+from mailferry.telemetry.terminal import printable as printable
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
     from rich.table import Table
     from rich.text import Text
 
-_OBEYED = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_ENDLESS = 1_000_000
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
-
-
-def printable(text: str, *, lines: bool = False) -> str:
-    """Spells out the control and direction characters that a terminal would obey."""
-    return _OBEYED.sub(lambda found: "\n" if lines and found[0] == "\n" else ascii(found[0])[1:-1], text)
 
 
 def console(*, stderr: bool = False) -> "Console":
     """Into a pipe nothing is wrapped, so that grep sees whole lines."""
     from rich.console import Console
 
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 100_000
+    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _ENDLESS
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
@@ -67,27 +64,47 @@ def warn(message: str) -> None:
 
 
 def show(*blocks: "RenderableType") -> None:
+    from rich.segment import Segment, Segments
+
+    screen = console()
     for block in blocks:
-        console().print(block)
+        for line in screen.render_lines(block, pad=False) or [[]]:
+            while line and not line[-1].text.strip():  # a table pads its last column
+                line.pop()
+            if line:
+                line[-1] = Segment(line[-1].text.rstrip(), line[-1].style)
+            screen.print(Segments([*line, Segment.line()]), end="")
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, wrap: Sequence[str] = ()) -> "Table":
-    """Only the columns in `wrap` give way on a narrow terminal; without any, all do. Numbers go to the right."""
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, wrap: Sequence[str] = (), cut: Sequence[str] = ()
+) -> "Table":
+    """On a narrow terminal, only the columns in `wrap` and `cut` give way. Numbers go to the right."""
     from rich.table import Table
 
     listed = list(rows)
     result = Table(box=None, pad_edge=False, header_style="bold")
     for place, heading in enumerate(headings):
-        numeric = any(type(row[place]) is int for row in listed)
-        result.add_column(
-            styled(heading),
-            justify="right" if numeric else "left",
-            no_wrap=bool(wrap) and heading not in wrap,
-            overflow="fold",
-        )
+        numeric = any(type(row[place]) in (int, Decimal) for row in listed)
+        yields = heading in wrap or heading in cut
+        result.add_column(styled(heading), justify="right" if numeric else "left", no_wrap=not yields, overflow="fold")
     for row in listed:
-        result.add_row(*map(styled, row))
+        cells = [styled(value) for value in row]
+        for heading, cell in zip(headings, cells, strict=True):
+            if heading in cut:
+                cell.no_wrap, cell.overflow = True, "ellipsis"
+        result.add_row(*cells)
     return result
+
+
+def show_records(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """As a table if that fits the terminal, and otherwise one below the other."""
+    whole, screen = table(headings, rows), console()
+    if not rows or screen.measure(whole, options=screen.options.update_width(_ENDLESS)).maximum <= screen.width:
+        return show(whole)
+    for place, row in enumerate(rows):
+        show(*([""] if place else []), facts(*((name, styled(v)) for name, v in zip(headings, row, strict=True))))
+    return None
 
 
 def facts(*pairs: tuple[str, object]) -> "Table":

@@ -69,6 +69,11 @@ class Configuration(Options):
 
     def _check_shared_folders(self) -> None:
         for names in self.readers_by_mailbox.values():
+            if len(names) > 1 and self.servers[self.readers[names[0]].server].protocol == "amqp":
+                raise ValueError(
+                    f"readers.{names[1]}.server: {names[0]} reads the same queue, and a queue gives each message to "
+                    "one reader. Give each reader a queue of its own"
+                )
             for key in ("on_success", "on_failure"):
                 actions = {name: getattr(self.readers[name], key) for name in names}
                 fates = {

@@ -16,7 +16,10 @@ from mailferry.config.values import Options
 from mailferry.errors import ConfigError
 
 Settings = Mapping[str, Mapping[str, Any]]
-"""Overrides by reader, then by dotted key such as `on_success.move_to` or `writers.0.success_path`."""
+"""Overrides by reader, then by dotted key such as `on_success.move_to` or `writers.0.success_path`.
+
+A bare `success_path` goes to all of the reader's writers that have one.
+"""
 
 
 @dataclass(frozen=True)
@@ -32,20 +35,41 @@ class ConfigFile:
             raise ConfigError(f"{path} does not exist. Write one with `mailferry init`, or name it with -c.") from None
         except OSError as error:
             raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
-        except ValueError as error:
-            raise ConfigError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+        except UnicodeError:
+            raise ConfigError(f"{path} is not in UTF-8. Save it again with that encoding.") from None
+        except tomllib.TOMLDecodeError as error:
+            raise ConfigError(
+                f"{path} is not valid TOML: {error}. Text goes in straight quotes, single ones if it has a "
+                "backslash, and a key or table is given only once."
+            ) from None
 
     def configuration(self, settings: Settings | None = None) -> Configuration:
+        if isinstance(outcome := self._validated(settings), Configuration):
+            return outcome
+        if own := self.faults():
+            raise ConfigError("\n".join(f"{self.path}: {fault}" for fault in own))
+        faults = "\n".join(f"{self.path}, with its overrides: {fault}" for fault in outcome)
+        raise ConfigError(f"{faults}\nThe file alone is sound. For the stored settings, see: mailferry settings list")
+
+    def faults(self, settings: Settings | None = None) -> list[str]:
+        """Each gives its key, what is wrong and the fix."""
+        return [] if isinstance(outcome := self._validated(settings), Configuration) else outcome
+
+    def _validated(self, settings: Settings | None) -> Configuration | list[str]:
         document = copy.deepcopy(self.document)
+        readers = document.get("readers")
         for reader, overrides in (settings or {}).items():
-            if reader in document.get("readers", {}):
-                for key, value in overrides.items():
-                    _override(document["readers"][reader], key, value)
+            # A table goes before its keys. A null is no value, so it cannot lift a limit that the file sets.
+            for key in sorted(overrides) if isinstance(readers, dict) and reader in readers else ():
+                try:
+                    if overrides[key] is not None:
+                        _override(document["readers"][reader], key, copy.deepcopy(overrides[key]))
+                except (AttributeError, IndexError, TypeError, ValueError):
+                    return [f"readers.{reader}.{key}: names nothing in the file. Unset it."]
         try:
             return Configuration.model_validate(document, context={"folder": self.path.parent})
         except ValidationError as error:
-            faults = dict.fromkeys(f"{self.path}: {_explain(fault, document)}." for fault in error.errors())
-            raise ConfigError("\n".join(faults)) from None
+            return list(dict.fromkeys(f"{_explain(fault, document)}." for fault in error.errors()))
 
     def require_secrets(self, parent: str, options: object) -> None:
         for key, secret in secrets_in(options, parent):
@@ -56,13 +80,15 @@ class ConfigFile:
 
 
 def _override(table: Any, key: str, value: Any) -> None:
+    if key == "success_path":
+        for writer in table.get("writers", ()):
+            if writer.get("type") in ("amqp", "webhook"):
+                writer[key] = value
+        return
     *parents, leaf = key.split(".")
-    try:
-        for parent in parents:
-            table = table[int(parent)] if isinstance(table, list) else table.setdefault(parent, {})
-        table[leaf] = value
-    except (AttributeError, IndexError, TypeError, ValueError):
-        raise ConfigError(f"the setting {key} names nothing in the configuration file.") from None
+    for parent in parents:
+        table = table[int(parent)] if isinstance(table, list) else table.setdefault(parent, {})
+    table[leaf] = value
 
 
 def _explain(fault: ErrorDetails, document: Any) -> str:
@@ -76,6 +102,10 @@ def _explain(fault: ErrorDetails, document: Any) -> str:
             return f"{key}: unknown key. {advice}"
         case "missing":
             return f"{key}: is required. Add it"
+        case "tuple_type" if isinstance(fault["input"], dict):
+            return f"{key}: should be a list of tables. Give its header double brackets, as in [[{key}]]"
+        case "string_type" if not isinstance(fault["input"], dict | list):
+            return f"{key}: should be text. Put it in quotes"
         case "union_tag_not_found":
             return f"{key}.{context['discriminator'].strip(chr(39))}: is required. Add it"
         case "union_tag_invalid":

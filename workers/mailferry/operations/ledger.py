@@ -13,7 +13,7 @@ import asyncpg
 from mailferry.config.configuration import Configuration
 from mailferry.config.file import ConfigFile
 from mailferry.errors import ConfigError, Outage
-from mailferry.operations.services import services
+from mailferry.operations.services import named_services, services
 from mailferry.store import readers
 from mailferry.store.database import Database
 from mailferry.store.migrate import migrate
@@ -47,13 +47,14 @@ class Ledger:
 
 
 @contextmanager
-def open_ledger(path: Path, *, migrated: bool = True) -> Iterator[Ledger]:
-    file = ConfigFile.read(path)
+def open_ledger(path: Path, *, bare: bool = False) -> Iterator[Ledger]:
+    """A `bare` ledger is left unmigrated, and needs the configuration file only to find private services."""
+    file = ConfigFile(path, {}) if bare and named_services() else ConfigFile.read(path)
     file.configuration()  # its faults are reported before any service is started
     with services(file.path, broker=False) as urls, asyncio.Runner() as runner:
         ledger = Ledger(file, runner.run(_database(urls.postgres)), urls.amqp, runner)
         try:
-            if migrated:
+            if not bare:
                 ledger.run(migrate(ledger.database))
             yield ledger
         finally:

@@ -32,8 +32,9 @@ async def forecast(ledger: Ledger, name: str, to: Target, advance: Callable[[int
     headers_only = reader.model_copy(
         update={"preview_window": max(window, 0), "limits": reader.limits.model_copy(update={"email_size": 0})}
     )
+    changed = configuration.model_copy(update={"readers": configuration.readers | {name: headers_only}})
     result, imported = Forecast(), None
-    async with opened_source(configuration.model_copy(update={"readers": {name: headers_only}}), name) as source:
+    async with opened_source(changed, name) as source:
         async for each in source.preview():
             advance(1)
             if imported is None:

@@ -10,6 +10,7 @@ from opentelemetry.context import Context
 from mailferry.broker.topology import work_queue
 from mailferry.config.configuration import Configuration
 from mailferry.errors import ConfigError, MailferryError
+from mailferry.operations.histories import no_original
 from mailferry.operations.ledger import Ledger, connected_broker
 from mailferry.store import dead_letters, history, readers
 from mailferry.store.dead_letters import DeadLetter
@@ -57,13 +58,6 @@ async def replay_emails(ledger: Ledger, emails: Sequence[Email], advance: Callab
 
     await _replay(ledger, {email.id: email.reader for email in emails}, reopen, advance)
     return sum(reopened)
-
-
-def no_original(email: Email) -> MailferryError:
-    return MailferryError(
-        f"email {email.id} has no original in the ledger: it was never downloaded, or keep_originals has passed. "
-        f"To take it from the mailbox again, see: mailferry position reset --help"
-    )
 
 
 async def retry_open(ledger: Ledger, name: str) -> int:

@@ -142,8 +142,8 @@ async def import_again(database: Database, ids: Sequence[int], writers: Sequence
         await connection.execute("SELECT FROM mailferry.emails WHERE id = ANY($1) ORDER BY id FOR UPDATE", ids)
         reopened = await connection.fetch(
             f"""
-            UPDATE mailferry.emails AS email SET {REOPEN}, import_id = gen_random_uuid(), writers = $2, traceparent = $3,
-                records = NULL, summary = NULL
+            UPDATE mailferry.emails AS email SET {REOPEN}, import_id = gen_random_uuid(), writers = $2,
+                traceparent = $3, records = NULL, summary = NULL
             WHERE id = ANY($1) AND state IN ('acknowledged', 'skipped', 'discarded')
                 AND EXISTS (SELECT FROM mailferry.originals WHERE email_id = email.id)
             RETURNING id

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
 from mailferry.config.configuration import Configuration
 from mailferry.store.database import Database
@@ -88,6 +89,7 @@ async def reader_reports(database: Database, configuration: Configuration) -> li
             "failed": row["failed"],
             "quiet": quiet,
         }
+        place: dict[str, Any] = {key: row[key] if begun else None for key in _OF_THE_MAILBOX}
         holder = Holder(row["held_id"], row["held_uid"], row["held_state"], row["held_letter"])
         reports.append(
             ReaderReport(
@@ -96,7 +98,7 @@ async def reader_reports(database: Database, configuration: Configuration) -> li
                 held_by=holder if begun and row["held_id"] else None,
                 last_poll_at=row["polled_at"] if begun else None,
                 quiet=quiet,
-                **{key: row[key] if begun else None for key in _OF_THE_MAILBOX},
+                **place,
                 **{key: row[key] for key in _AS_STORED},
             )
         )
