@@ -2,9 +2,13 @@
 
 import asyncio
 import hashlib
+import math
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from datetime import datetime
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import TypeVar
 
 from opentelemetry.trace import SpanKind
@@ -13,8 +17,8 @@ from mailferry.config.readers import Reader
 from mailferry.contracts.events import EmailFailed, EmailMatched
 from mailferry.contracts.parcels import compress
 from mailferry.contracts.records import EmailRef
-from mailferry.errors import BadEmail
-from mailferry.extract.headers import header_values, read_envelope
+from mailferry.errors import BadEmail, Outage
+from mailferry.extract.headers import read_envelope, split_header, trim_email, unfold
 from mailferry.selection.emails import Selection
 from mailferry.store import arrivals, dead_letters, dispatches, readers
 from mailferry.store.arrivals import Arrival, Progress
@@ -26,7 +30,15 @@ from mailferry.telemetry.tracing import context_of, span, trace_headers
 BATCH_BYTES = 2_000_000
 """Of mail in one download or message, unless a single email is bigger. Small enough to spread over the parsers."""
 
+_DATED_HEADERS = [
+    re.compile(rb"\n%b:(.*(?:\n[ \t].*)*)" % name, re.IGNORECASE) for name in (b"received", b"delivery-date", b"date")
+]
+
 Item = TypeVar("Item")
+
+
+class Unpublished(Outage):
+    """The ledger holds the batch, but the broker has not heard of it. The rescuer will send it."""
 
 
 def batches(items: Iterable[Item], size_of: Callable[[Item], int], most: int) -> Iterator[list[Item]]:
@@ -43,19 +55,26 @@ def batches(items: Iterable[Item], size_of: Callable[[Item], int], most: int) ->
         yield batch
 
 
+def fingerprint(content: bytes) -> int:
+    """A digest that fits in a bookmark."""
+    return int.from_bytes(hashlib.sha256(content).digest()[:7])
+
+
 class Screen:
     """Applies a reader's filters and size limit to what can be known before a download."""
 
     def __init__(self, reader: Reader) -> None:
         self._selection = Selection(reader)
         self._largest = reader.limits.email_size
+        self.can_reject = bool(reader.sender or reader.subject or reader.earliest_date() or reader.dmarc_verified_by)
+        """Whether a header alone could rule an email out."""
 
     def __call__(
         self, uidl: str, header: bytes, size: int, arrived_at: datetime, *, read: bool = False
     ) -> tuple[Arrival, str | None]:
         """The email as the ledger would hold it, and the setting that rejects it, if one does."""
         envelope = read_envelope(header)
-        results = header_values(header, "Authentication-Results") if self._selection.verifier else ()
+        results = _authentication_results(header) if self._selection.verifier else ()
         rejected_by = self._selection.rejection(
             envelope.name, envelope.address, envelope.subject, arrived_at, read=read, authentication_results=results
         )
@@ -68,6 +87,34 @@ class Screen:
         return arrival, rejected_by
 
 
+def arrival_time(email: bytes, otherwise: datetime | None = None) -> datetime:
+    """Where the source does not say: the last server's stamp, else the sender's date. Never in the future."""
+    now = datetime.now(UTC)
+    header = b"\n" + _header_block(email)
+    for pattern in _DATED_HEADERS:
+        for found in pattern.finditer(header):
+            with suppress(ValueError, OverflowError, IndexError):
+                stamp = parsedate_to_datetime(found[1].rpartition(b";")[2][:200].decode("latin-1"))
+                return min(stamp.replace(tzinfo=stamp.tzinfo or UTC).astimezone(UTC), now)
+    return min(otherwise or now, now)
+
+
+def _authentication_results(email: bytes) -> list[str]:
+    """Undecoded: a verifier repeats the sender's address, in which an encoded word could spell a verdict."""
+    lines = (line.partition(":") for line in unfold(_header_block(email)).split("\n"))
+    return [value for name, _, value in lines if name.rstrip().lower() == "authentication-results"]
+
+
+def _header_block(email: bytes) -> bytes:
+    email, start = trim_email(email)
+    return split_header(email, start, len(email))[0]
+
+
+def skip(arrival: Arrival, rejected_by: str) -> None:
+    arrival.state, arrival.failure = "skipped", None
+    arrival.reason = f"the reader's `{rejected_by}` setting rejects it"
+
+
 def keep(arrival: Arrival, content: bytes) -> None:
     """Gives an arrival its original. Releases the GIL on big emails, so it is worth a thread for those."""
     arrival.size = len(content)
@@ -75,6 +122,13 @@ def keep(arrival: Arrival, content: bytes) -> None:
     arrival.original = compress(content)
     if arrival.state == "waiting" and not arrival.failure:
         arrival.state, arrival.reason = "open", None
+
+
+async def keep_without_blocking(arrival: Arrival, content: bytes) -> None:
+    if len(content) > 500_000:
+        await asyncio.to_thread(keep, arrival, content)
+    else:
+        keep(arrival, content)
 
 
 class Intake:
@@ -93,6 +147,38 @@ class Intake:
         """Those of these emails that need no fetching."""
         return await arrivals.known(self._database, self.scan, uidls)
 
+    async def unseen(self, batch: Sequence[Arrival]) -> list[Arrival]:
+        """For a source that may give one name to several emails. Needs each arrival's `sha256`, if it has one.
+
+        Leaves out repeats, of the ledger's emails or each other. Other content under a name that is taken is renamed.
+        """
+        aliases = [f"{each.uidl}#{each.sha256.hex()[:16] if each.sha256 else each.size}" for each in batch]
+        rows = await self._database.fetch(
+            """
+            SELECT uidl, sha256, state FROM mailferry.emails
+            WHERE reader = $1 AND epoch = $2 AND uid IS NULL AND uidl = ANY($3::text[])
+            """,
+            self.scan.name, self.scan.epoch, [each.uidl for each in batch] + aliases,
+        )  # fmt: skip
+        entered = {row["uidl"] for row in rows}
+        taken = {row["uidl"]: row["sha256"] for row in rows if row["state"] != "waiting"}
+        fresh = []
+        for arrival, alias in zip(batch, aliases, strict=True):
+            if alias in entered or taken.get(arrival.uidl, arrival.sha256) != arrival.sha256:
+                arrival.uidl = alias
+            if arrival.uidl not in taken:
+                taken[arrival.uidl] = arrival.sha256
+                fresh.append(arrival)
+        return fresh
+
+    @property
+    def bookmark(self) -> list[int]:
+        """What a source without UIDs last noted with `marking`. A reset, or a change of filters, empties it."""
+        return self.scan.gaps[1:] if self.scan.gaps[:1] == self.marking([]).gaps else []
+
+    def marking(self, bookmark: Sequence[int]) -> Progress:
+        return Progress(0, [fingerprint(str(self.scan.filters).encode()), *bookmark])
+
     async def waiting(self) -> list[str]:
         """Emails that an earlier poll could not fetch, or that were replayed without an original."""
         return await arrivals.waiting(self._database, self.scan)
@@ -107,18 +193,25 @@ class Intake:
 
     async def make_room(self, batch: Sequence[Arrival]) -> None:
         """Back-pressure: call it before a download. The batch counts as in flight from now on; one always fits."""
-        pause = 0.01
-        while batch:
+        await self.wait_for_room(len(batch), sum(arrival.size for arrival in batch))
+        self._reserved.update({arrival.uidl: arrival.size for arrival in batch})
+
+    async def wait_for_room(self, emails: int, size: int, patience: float = math.inf) -> bool:
+        """Reserves nothing, so it suits a source with one batch in hand at a time. False if patience runs out."""
+        pause, deadline = 0.01, time.monotonic() + patience
+        while emails:
             reserved_emails, reserved_bytes = len(self._reserved), sum(self._reserved.values())
-            emails, size = await arrivals.in_flight(self._database, self.scan.name)
-            emails, size = emails + reserved_emails, size + reserved_bytes
-            if not emails or (
-                emails + len(batch) <= self._reader.max_open_emails
-                and size + sum(arrival.size for arrival in batch) <= self._reader.max_open_bytes
+            open_emails, open_bytes = await arrivals.in_flight(self._database, self.scan.name)
+            open_emails, open_bytes = open_emails + reserved_emails, open_bytes + reserved_bytes
+            if not open_emails or (
+                open_emails + emails <= self._reader.max_open_emails
+                and open_bytes + size <= self._reader.max_open_bytes
             ):
                 break
+            if time.monotonic() >= deadline:
+                return False
             await asyncio.sleep(pause := min(pause * 1.5, 1))
-        self._reserved.update({arrival.uidl: arrival.size for arrival in batch})
+        return True
 
     def release(self, batch: Sequence[Arrival]) -> None:
         """Gives back the room made for emails that will not be admitted."""
@@ -154,7 +247,10 @@ class Intake:
             await self.fail([(entry, failure) for entry in entries if (failure := given[entry.uidl].failure)])
             opened: list[EmailRef] = [entry for entry in entries if given[entry.uidl].state == "open"]
             if opened:
-                await self._publish(EmailMatched.model_construct(reader=name, emails=opened))
+                try:
+                    await self._publish(EmailMatched.model_construct(reader=name, emails=opened))
+                except Outage as outage:
+                    raise Unpublished(str(outage), outage.retry_after) from None
         metrics.EMAILS.add(len(opened), {"reader": name, "outcome": "matched"})
         metrics.EMAILS.add(sum(each.state == "skipped" for each in batch), {"reader": name, "outcome": "skipped"})
         metrics.DOWNLOADED.add(sum(each.size for each in batch if each.original), {"reader": name})

@@ -4,7 +4,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from mailferry.config.readers import OnFailure, OnSuccess
+from mailferry.config.readers import OnFailure, OnSuccess, Reader
+from mailferry.errors import ConfigError
 from mailferry.sources.intake import Intake
 from mailferry.store.arrivals import Arrival
 from mailferry.store.readers import Start
@@ -47,3 +48,13 @@ class Source(Protocol):
 
     async def check(self, passed: Callable[[str], None]) -> None:
         """Tries each step of reaching the mail, reporting those that pass. Changes nothing."""
+
+
+def from_the_beginning(reader: Reader, start: Literal["now", "beginning"] | None) -> Start:
+    """The starting point where there is no position, and only the ledger's rows say what has been taken."""
+    if start == "now":
+        raise ConfigError(
+            f'server "{reader.server}" is not IMAP, so it has no position to move to now. '
+            "To pass over old mail, give the reader a `since` date."
+        )
+    return Start()
