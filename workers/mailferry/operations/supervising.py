@@ -43,13 +43,18 @@ def supervise(workers: Mapping[str, Callable[[], int]], until: Callable[[], int]
         _stop([*running.values(), *ending])
 
 
+def end_with_parent() -> None:
+    """For a child process, in case its parent is killed outright."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
 def _start(name: str, work: Callable[[], int]) -> BaseProcess:
     supervisor = os.getpid()
 
     def child() -> None:
         for number in STOP_SIGNALS:
             signal.signal(number, signal.SIG_DFL)
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)  # in case the supervisor is killed outright
+        end_with_parent()
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         sys.exit(int(work()) if os.getppid() == supervisor else 0)
 
