@@ -3,12 +3,13 @@
 import asyncio
 import gc
 import logging
+import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 import uvloop
 
@@ -20,6 +21,8 @@ from mailferry.errors import ConfigError, ExitCode, MailferryError
 from mailferry.operations.idleness import IdleWatch
 from mailferry.operations.supervising import STOP_SIGNALS, supervise
 from mailferry.stages.acknowledger import Acknowledger
+from mailferry.stages.gauges import Gauges
+from mailferry.stages.health import Health
 from mailferry.stages.member import HEARTBEAT, Member
 from mailferry.stages.parser.stage import Parser
 from mailferry.stages.patience import every
@@ -27,9 +30,13 @@ from mailferry.stages.poller import Poller
 from mailferry.stages.writer import WriterStage
 from mailferry.store import workers
 from mailferry.store.database import Database
-from mailferry.telemetry.logs import configure_logs
+from mailferry.telemetry.logs import configure_logs, describe_unexpected
 from mailferry.telemetry.providers import telemetry
+from mailferry.telemetry.settings import TelemetrySettings
 from mailferry.writers import Destinations
+
+if TYPE_CHECKING:
+    from mailferry.telemetry.endpoints import Listener
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +49,7 @@ class Plan:
     readers: Sequence[str] = ()
     """Those to poll; none means all."""
     until_idle: bool = False
+    telemetry: TelemetrySettings = field(default_factory=TelemetrySettings.from_environment)
 
     def check(self, roles: Sequence[Stage]) -> None:
         """Refuses to start on what would otherwise fail later. Each role needs only its own secrets."""
@@ -63,39 +71,83 @@ class Plan:
 
 def run_all(plan: Plan, urls: ServiceUrls) -> int:
     watch = partial(_watch_for_idleness, plan, urls, time.monotonic()) if plan.until_idle else None
-    return supervise({role: partial(run_worker, role, plan, urls) for role in ROLES}, watch)
+    processes: dict[str, Callable[[], int]] = {role: partial(run_worker, role, plan, urls, ()) for role in ROLES}
+    if public := _public_listeners(plan):
+        from mailferry.telemetry.endpoints import inner_listener
+
+        inner: dict[str, Listener] = {role: inner_listener(public) for role in ROLES}
+        processes = {role: partial(run_worker, role, plan, urls, [inner[role]]) for role in ROLES}
+        processes["monitor"] = partial(_answer_for_all, public, inner)
+    return supervise(processes, watch)
 
 
-def run_worker(role: Stage, plan: Plan, urls: ServiceUrls) -> int:
+def run_worker(role: Stage, plan: Plan, urls: ServiceUrls, listeners: "Sequence[Listener] | None" = None) -> int:
+    """Unless it is given `listeners`, it listens where the environment says."""
     configure_logs(role)
     gc.set_threshold(50_000)  # batches are many short-lived objects without cycles
     try:
-        with telemetry(role):
-            uvloop.run(_serve(role, plan, urls))
+        with telemetry(role, plan.telemetry):
+            uvloop.run(_serve(role, plan, urls, _public_listeners(plan) if listeners is None else listeners))
+            for number in STOP_SIGNALS:  # one more must not cut the flush short, which takes seconds at most
+                signal.signal(number, signal.SIG_IGN)
     except ConfigError as error:
         log.error("%s", error)
         return error.exit_code
+    except Exception as error:  # a traceback would print its text
+        log.error("stopped by an unexpected %s. Please report the fault.", describe_unexpected(error))
+        return ExitCode.FAILED
     return ExitCode.OK
 
 
-async def _serve(role: Stage, plan: Plan, urls: ServiceUrls) -> None:
+def _public_listeners(plan: Plan) -> "list[Listener]":
+    if not (plan.telemetry.health_address or plan.telemetry.metrics_address):
+        return []
+    from mailferry.telemetry.endpoints import public_listeners
+
+    return public_listeners(plan.telemetry)
+
+
+def _answer_for_all(public: "Sequence[Listener]", inner: "Mapping[str, Listener]") -> int:
+    """A process of its own, because the supervisor forks and so should have no threads at work."""
+    from mailferry.telemetry.endpoints import gathered_pages, serve
+
+    serve(public, gathered_pages(inner))
+    while True:
+        signal.pause()
+
+
+async def _serve(role: Stage, plan: Plan, urls: ServiceUrls, listeners: "Sequence[Listener]") -> None:
     member = Member(role, plan.file, Database(urls.postgres), Broker(urls.amqp), plan.readers)
-    working = asyncio.create_task(_work(member, plan, urls))
+    health, gauges = Health(member), Gauges(member, exported=bool(plan.telemetry.metric_exporters))
+    working = asyncio.create_task(_work(member, plan, urls, health, gauges))
+    if listeners:
+        from mailferry.telemetry.endpoints import serve, worker_pages
+
+        serve(listeners, worker_pages(health.not_live, health.not_ready))
+        examining = asyncio.create_task(every(HEARTBEAT, health.examine))
+        working.add_done_callback(lambda _: examining.cancel())
+
+    def stop() -> None:
+        health.stopping = True
+        if not working.cancelling():
+            working.cancel()
+
     for number in STOP_SIGNALS:
-        asyncio.get_running_loop().add_signal_handler(number, lambda: working.cancelling() or working.cancel())
+        asyncio.get_running_loop().add_signal_handler(number, stop)
     try:
         with suppress(asyncio.CancelledError):
             await working
     finally:
         await member.broker.close()
+        await gauges.read_last()
         with suppress(MailferryError, TimeoutError):
             await asyncio.wait_for(workers.leave(member.database, member.id), 3)
         await member.database.close()
 
 
-async def _work(member: Member, plan: Plan, urls: ServiceUrls) -> None:
+async def _work(member: Member, plan: Plan, urls: ServiceUrls, health: Health, gauges: Gauges) -> None:
     await member.join()
-    heartbeat = asyncio.create_task(every(HEARTBEAT, member.heartbeat))
+    chores = [asyncio.create_task(every(HEARTBEAT, health.heartbeat)), asyncio.create_task(gauges.keep_fresh())]
     try:
         match member.role:
             case "poller":
@@ -107,7 +159,8 @@ async def _work(member: Member, plan: Plan, urls: ServiceUrls) -> None:
             case "acknowledger":
                 await Acknowledger(member).run()
     finally:
-        heartbeat.cancel()
+        for chore in chores:
+            chore.cancel()
 
 
 def _watch_for_idleness(plan: Plan, urls: ServiceUrls, began: float) -> int:

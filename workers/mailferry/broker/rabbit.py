@@ -2,12 +2,12 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from aio_pika import RobustQueue
+from aio_pika import RobustConnection, RobustQueue
 from aiormq.exceptions import AMQPError, ChannelInvalidStateError
 from faststream import AckPolicy
 from faststream.rabbit import Channel, ExchangeType, QueueType, RabbitBroker, RabbitExchange, RabbitQueue
@@ -51,16 +51,27 @@ def _queues() -> dict[str, RabbitQueue]:
     return {name: RabbitQueue(name, QueueType.QUORUM, True, arguments=given) for name, given in arguments.items()}
 
 
+def _with_heartbeat(url: str) -> str:
+    with suppress(ValueError):  # its text may quote the password
+        parsed = URL(url)
+        # An @ after the host means that an unescaped password was cut short, and part of it taken for the host.
+        if url.startswith(("amqp://", "amqps://")) and "@" not in parsed.raw_path_qs + parsed.raw_fragment:
+            return str(parsed.with_query({"heartbeat": "10", **parsed.query}))
+    raise ConfigError(
+        "MAILFERRY_AMQP_URL is not like amqp://user:password@host/vhost. Percent-encode any / ? # @ [ ] in its parts."
+    )
+
+
 class Broker:
     """Reconnects by itself, and declares its queues and consumers again when it does."""
 
     def __init__(self, url: str) -> None:
-        if not url.startswith(("amqp://", "amqps://")):
-            raise ConfigError("MAILFERRY_AMQP_URL is not like amqp://user:password@host/vhost.")
         self._queues = _queues()
         self._declared: dict[str, RobustQueue] = {}
+        self._connection: RobustConnection | None = None
+        self._subscribers: dict[str, Any] = {}
         self._rabbit = RabbitBroker(
-            str(URL(url).with_query({"heartbeat": "10", **URL(url).query})),
+            _with_heartbeat(url),
             timeout=5,
             reconnect_interval=1,
             default_channel=Channel(publisher_confirms=True, on_return_raises=True),
@@ -72,7 +83,7 @@ class Broker:
 
     async def connect(self, *, declare: bool = True) -> None:
         async with self._outage_on_failure():
-            await self._rabbit.connect()
+            self._connection = await self._rabbit.connect()
             if declare:
                 await self._rabbit.declare_exchange(_EVENTS)
                 for name, queue in self._queues.items():
@@ -99,6 +110,24 @@ class Broker:
         subscriber(on_message)
         async with self._outage_on_failure():
             await subscriber.start()
+        self._subscribers[queue] = subscriber
+
+    @property
+    def connected(self) -> bool:
+        return bool(self._connection and self._connection.connected.is_set())
+
+    async def not_consuming(self, expected: Iterable[str]) -> list[str]:
+        """The queues, of those expected or once consumed, on which this process now has no consumer."""
+        return [queue for queue in sorted({*expected, *self._subscribers}) if not await self._consuming(queue)]
+
+    async def _consuming(self, queue: str) -> bool:
+        # A consumer can be cancelled while its connection stays up, and FastStream has no public way to tell.
+        subscriber = self._subscribers.get(queue)
+        if subscriber and subscriber._queue_obj:
+            with suppress(ChannelInvalidStateError, TimeoutError):
+                channel = await asyncio.wait_for(subscriber._queue_obj.channel.get_underlay_channel(), 1)
+                return not channel.is_closed and subscriber._consumer_tag in channel.consumers
+        return False
 
     async def send(self, queue: str, event: Event) -> None:
         await self.send_json(queue, event.type, event.to_json())

@@ -1,6 +1,6 @@
 """The commands that run workers."""
 
-import sys
+import logging
 from contextlib import suppress
 from typing import Annotated, Literal
 
@@ -9,6 +9,7 @@ import typer
 from mailferry.cli.options import DEFAULT_CONFIG, ConfigOption
 from mailferry.errors import ConfigError
 
+log = logging.getLogger(__name__)
 app = typer.Typer()
 
 ReadersOption = Annotated[list[str] | None, typer.Option("--reader", help="Poll only this reader. May be repeated.")]
@@ -29,16 +30,16 @@ def run(
     from mailferry.operations.services import named_services, services, state_folder
     from mailferry.telemetry.logs import configure_logs
 
+    configure_logs("run")
     plan = Plan(ConfigFile.read(config), readers or (), until_idle)
     plan.check(ROLES)
-    configure_logs("run")
     # A drain that is interrupted did not finish, but being stopped is how a plain run ends.
     with suppress(*([] if until_idle else [KeyboardInterrupt])), services(plan.file.path, exclusive=True) as urls:
         if not named_services():
-            print(
-                f"Using private Postgres and RabbitMQ. The ledger, and the rows of postgres writers without a url, "
-                f"live in {state_folder(plan.file.path)}. To query them: mailferry sql",
-                file=sys.stderr,
+            log.info(
+                "Using private Postgres and RabbitMQ. The ledger, and the rows of postgres writers without a url, "
+                "live in %s. To query them: mailferry sql",
+                state_folder(plan.file.path),
             )
         raise typer.Exit(run_all(plan, urls))
 
