@@ -67,6 +67,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(saved):
         ("a,A,a_2,,eml.subject\n1,2,3,4,5\n", {}, [["a", "A_3", "a_2", "column_4", "eml.subject_2"], list("12345")]),
         ('a,b\n"x\n\u0303",\\N\n', {}, [["a", "b"], ["x\n\u0303", "\\N"]]),
         ("a,b\n", {}, [["a", "b"]]),
+        ("a,b\n,\t\n,\t\n", {}, [["a", "b"]]),
         ("Our list\n\nunit\xa0id\n1\n2\n", {}, [["unit id"], ["1"], ["2"]]),
         ("# Source: shop\nname\nAnn\n", {}, [["name"], ["Ann"]]),
         ("a,b\nx,n/a\ny,1\nz,2\n", {}, [["a", "b"], ["x", "n/a"], ["y", "1"], ["z", "2"]]),

@@ -31,7 +31,7 @@ def test_fixed_width_neither_guesses_nor_cuts():
 @given(st.lists(st.lists(st.text("aé€,\\0", min_size=1, max_size=4), min_size=3, max_size=3), max_size=5))
 def test_fixed_width_round_trips(rows):
     rows = [["x", "y", "z"], *rows]
-    assert table("\n".join(f"{a:4}{b:>4}{c}" for a, b, c in rows), widths=[4, 4, 4]) == rows
+    assert table("\n".join(f"{a:4}{b:>4}{c}" for a, b, c in rows), widths=[4, 4, 4], header_rows=1) == rows
 
 
 def test_ordered_record_types():

@@ -54,8 +54,12 @@ class Fit:
     """The longest series of rows that have the same number of cells, and more than one."""
 
     @property
-    def score(self) -> tuple[int, bool]:
-        return len(self.run), bool(self.rows) and len(self.rows[0]) > 1
+    def splits_first_row(self) -> bool:
+        return bool(self.rows) and len(self.rows[0]) > 1
+
+    @property
+    def score(self) -> tuple[bool, int, bool]:
+        return len(self.run) == len(self.rows), len(self.run), self.splits_first_row
 
 
 def find_dialect(sample: str, options: Reading, stated: str | None = None) -> Fit:
@@ -70,7 +74,9 @@ def find_dialect(sample: str, options: Reading, stated: str | None = None) -> Fi
         candidates += [delimiter for delimiter in _RARE_DELIMITERS if delimiter in first_line]
     fits = [_fit(sample, delimiter, options) for delimiter in candidates]
     # In a file of one column, a few cells may well hold a semicolon.
-    fits = [fit for fit in fits if fit.score[1] or len(fit.run) > 2 or len(fit.run) * 2 >= max(len(fit.rows), 3)]
+    fits = [
+        fit for fit in fits if fit.splits_first_row or len(fit.run) > 2 or len(fit.run) * 2 >= max(len(fit.rows), 3)
+    ]
     if not fits:
         return _fit(sample, ",", options)
     best = max(fit.score for fit in fits)
