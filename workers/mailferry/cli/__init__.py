@@ -1,8 +1,10 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+import io
 import os
 import signal
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,7 +29,7 @@ from mailferry.cli.options import CONFIG_VARIABLE
 from mailferry.cli.terminal import printable
 from mailferry.errors import MailferryError
 
-_PANELS = {
+_SECTIONS: dict[str, Sequence[str]] = {
     "Set up": ("demo", "init", "check", "folders", "preview", "parse"),
     "Run": ("run", "worker"),
     "Look": ("status", "emails", "dead-letters", "sql"),
@@ -36,12 +38,13 @@ _PANELS = {
 
 
 class _Commands(TyperGroup):
-    def list_commands(self, ctx: Any) -> list[str]:
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
         """In the order of a feed's life."""
-        for panel, names in _PANELS.items():
-            for name in names:
-                vars(self.commands[name])["rich_help_panel"] = panel
-        return list(dict.fromkeys([*(name for names in _PANELS.values() for name in names), *self.commands]))
+        width = max(map(len, self.commands))
+        others = [name for name in self.commands if not any(name in names for names in _SECTIONS.values())]
+        for heading, names in (_SECTIONS | {"Commands": others} if others else _SECTIONS).items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), self.commands[name].get_short_help_str(200)) for name in names])
 
     def invoke(self, ctx: Any) -> Any:
         try:
@@ -55,8 +58,8 @@ app = typer.Typer(
     cls=_Commands,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    rich_markup_mode="markdown",
-    context_settings={"help_option_names": ["--help", "-h"]},
+    rich_markup_mode=None,  # help drawn by rich takes twice as long
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
 )
 for commands in (demo, starting, looking, parsing, running, status, database):
     app.add_typer(commands.app)
@@ -91,4 +94,6 @@ def main() -> None:
         signal.signal(number, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # mail holds characters that the locale may lack
     app(prog_name="mailferry")

@@ -96,7 +96,7 @@ def replay(
     """Try again under the present configuration. Writers that had stored an email do not store it twice."""
     from mailferry.operations.ledger import open_ledger
     from mailferry.operations.replaying import replay_letters
-    from mailferry.operations.status import idle_notice
+    from mailferry.operations.status import workers_notice
 
     _require_choice(ids, every, reader, reason)
     with open_ledger(config) as ledger:
@@ -105,7 +105,7 @@ def replay(
         with progress("Replaying", len(letters)) as advance:
             ledger.run(replay_letters(ledger, letters, advance))
         say(f"Replaying {counted(len(letters), 'dead letter')}.")
-        if notice := ledger.run(idle_notice(ledger)):
+        if notice := ledger.run(workers_notice(ledger)):
             warn(notice)
     return None
 
@@ -129,7 +129,7 @@ def discard(
             return say("No dead letter to discard.")
         confirm(f"Discard {counted(len(letters), 'dead letter')}?", yes=yes or bool(ids))
         ledger.run(dead_letters.discard(ledger.database, [letter.id for letter in letters]))
-    return say(f"Discarded {counted(len(letters), 'dead letter')}.")
+    return say(f"Discarded {counted(len(letters), 'dead letter')}. The acknowledger moves the position when it runs.")
 
 
 def _require_choice(ids: list[int] | None, every: bool, reader: str | None, reason: str | None) -> None:

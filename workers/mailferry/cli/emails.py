@@ -174,14 +174,14 @@ def replay(
     from mailferry.operations.histories import emails_named
     from mailferry.operations.ledger import open_ledger
     from mailferry.operations.replaying import replay_emails
-    from mailferry.operations.status import idle_notice
+    from mailferry.operations.status import workers_notice
 
     with open_ledger(config) as ledger:
         emails = [ledger.run(emails_named(ledger, each))[0] for each in ids]
         with progress("Replaying", len(emails)) as advance:
             count = ledger.run(replay_emails(ledger, emails, advance))
         say(f"Importing {counted(count, 'email')} again.")
-        if notice := ledger.run(idle_notice(ledger)):
+        if notice := ledger.run(workers_notice(ledger)):
             warn(notice)
 
 
@@ -190,12 +190,12 @@ def retry(reader: ReaderArgument, config: ConfigOption = DEFAULT_CONFIG) -> None
     """Retry a reader's open emails now, with the writers that it has now."""
     from mailferry.operations.ledger import open_ledger
     from mailferry.operations.replaying import retry_open
-    from mailferry.operations.status import idle_notice
+    from mailferry.operations.status import workers_notice
 
     with open_ledger(config) as ledger:
         count = ledger.run(retry_open(ledger, reader))
         say(f"Retrying {counted(count, 'open email')}." if count else f'Reader "{reader}" has no open email.')
-        if count and (notice := ledger.run(idle_notice(ledger))):
+        if count and (notice := ledger.run(workers_notice(ledger))):
             warn(notice)
 
 

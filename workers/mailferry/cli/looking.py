@@ -30,7 +30,9 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _MARKS = {"passed": ("ok  ", "green"), "failed": ("FAIL", "bold red"), "skipped": ("skip", "dim")}
+_TELLING = ("failed", "matched", "rejected")
 _RECORDS_FOR_PEOPLE = 10
+_EMAILS_FOR_PEOPLE = 100
 
 
 @app.command()
@@ -137,12 +139,18 @@ def preview(
     if as_json:
         print_json(found)
     elif found.emails:
-        _show_preview(found)
+        _show_preview(found, found.emails if limit == 0 else _most_telling(found.emails))
     else:
         say(f"No mail arrived in the last {lasting(found.window)}. To look further back, add --window 30d.")
 
 
-def _show_preview(found: "Preview") -> None:
+def _most_telling(emails: list["PreviewedEmail"]) -> list["PreviewedEmail"]:
+    """In their own order. Room goes first to failures, then to matches, and among equals to the newest."""
+    places = sorted(range(len(emails)), key=lambda n: (_TELLING.index(emails[n].outcome), -n))
+    return [emails[place] for place in sorted(places[:_EMAILS_FOR_PEOPLE])]
+
+
+def _show_preview(found: "Preview", listed: list["PreviewedEmail"]) -> None:
     emails = [
         (
             each.uidl,
@@ -152,16 +160,16 @@ def _show_preview(found: "Preview") -> None:
             styled(each.subject, most=80),
             _verdict(each),
         )
-        for each in found.emails
+        for each in listed
     ]
     show(table(("UID", "Arrived", "Read", "From", "Subject", "Result"), emails, cut=("UID", "From", "Subject")), "")
     if found.records:
         rows = [[each["EML.Uidl"], *(styled(each.get(n), most=40) for n in found.fields)] for each in found.records]
         show_records(["UID", *found.fields], rows)
         say()
-    show(facts(*_summary(found)))
-    if len(found.records) < sum(each.records for each in found.emails):
-        hint(f"These are the first {len(found.records):,} records. For all of them, add --limit 0.")
+    show(facts(*_summary(found, listed)))
+    if len(listed) < len(found.emails) or len(found.records) < sum(each.records for each in found.emails):
+        hint(f"Shown: {counted(len(listed), 'email')} and {counted(len(found.records), 'record')}. For all: --limit 0")
 
 
 def _verdict(email: "PreviewedEmail") -> object:
@@ -172,8 +180,8 @@ def _verdict(email: "PreviewedEmail") -> object:
     )
 
 
-def _summary(found: "Preview") -> Iterator[tuple[str, object]]:
-    for email in found.emails:
+def _summary(found: "Preview", listed: list["PreviewedEmail"]) -> Iterator[tuple[str, object]]:
+    for email in listed:
         for remark in filter(None, (email.reason, *email.notes)):
             yield f"UID {email.uidl[:30]}", styled(remark, "red" if email.outcome == "failed" else "")
     taken = sum(email.outcome == "matched" for email in found.emails)

@@ -13,42 +13,29 @@ from mailferry.errors import ConfigError
 
 app = typer.Typer()
 
-_SERVER, _READER, _WRITER = "Server", "Reader", "Writer"
-
 
 @app.command()
 def init(
-    host: Annotated[str | None, typer.Option(help="The mail server's name.", rich_help_panel=_SERVER)] = None,
-    username: Annotated[str | None, typer.Option(help="The account.", rich_help_panel=_SERVER)] = None,
+    host: Annotated[str | None, typer.Option(help="The mail server's name.")] = None,
+    username: Annotated[str | None, typer.Option(help="The account.")] = None,
     password_env: Annotated[
-        str, typer.Option(metavar="NAME", help="The variable that will hold the password.", rich_help_panel=_SERVER)
+        str, typer.Option(metavar="NAME", help="The variable that will hold the password.")
     ] = "MAIL_PASSWORD",
-    protocol: Annotated[Literal["imap", "pop3"], typer.Option(rich_help_panel=_SERVER)] = "imap",
-    security: Annotated[Literal["tls", "starttls", "none"], typer.Option(rich_help_panel=_SERVER)] = "tls",
-    port: Annotated[int | None, typer.Option(help="If it is not the standard one.", rich_help_panel=_SERVER)] = None,
-    ca_file: Annotated[
-        Path | None, typer.Option(help="Certificates of a private authority.", rich_help_panel=_SERVER)
-    ] = None,
-    reader: Annotated[str | None, typer.Option(help="A name for the feed.", rich_help_panel=_READER)] = None,
-    folder: Annotated[str | None, typer.Option(help="By default INBOX.", rich_help_panel=_READER)] = None,
-    sender: Annotated[
-        str | None, typer.Option("--from", help="Such as `*@shop.example`.", rich_help_panel=_READER)
-    ] = None,
-    subject: Annotated[str | None, typer.Option(help="Such as `Orders*`.", rich_help_panel=_READER)] = None,
-    attachment: Annotated[str | None, typer.Option(help="Such as `*.csv`.", rich_help_panel=_READER)] = None,
-    start: Annotated[
-        str | None, typer.Option(help="`now` (the default), `beginning` or a date.", rich_help_panel=_READER)
-    ] = None,
+    protocol: Annotated[Literal["imap", "pop3"], typer.Option(help="How to reach the mail.")] = "imap",
+    security: Annotated[Literal["tls", "starttls", "none"], typer.Option(help="Certificates are verified.")] = "tls",
+    port: Annotated[int | None, typer.Option(help="If it is not the standard one.")] = None,
+    ca_file: Annotated[Path | None, typer.Option(help="Certificates of a private authority.")] = None,
+    reader: Annotated[str | None, typer.Option(help="A name for the feed.")] = None,
+    folder: Annotated[str | None, typer.Option(help="By default INBOX.")] = None,
+    sender: Annotated[str | None, typer.Option("--from", help="Such as *@shop.example.")] = None,
+    subject: Annotated[str | None, typer.Option(help="Such as Orders*.")] = None,
+    attachment: Annotated[str | None, typer.Option(help="Such as *.csv.")] = None,
+    start: Annotated[str | None, typer.Option(help="now (the default), beginning or a date.")] = None,
     sample: Annotated[
-        Path | None,
-        typer.Option(exists=True, dir_okay=False, help="A file or .eml to take fields from.", rich_help_panel=_READER),
+        Path | None, typer.Option(exists=True, dir_okay=False, help="A file or .eml to take fields from.")
     ] = None,
-    table: Annotated[
-        str | None, typer.Option(help="The Postgres table. By default, the reader's name.", rich_help_panel=_WRITER)
-    ] = None,
-    output: Annotated[
-        Path | None, typer.Option(help="A .csv, .jsonl or .xlsx file, in place of a table.", rich_help_panel=_WRITER)
-    ] = None,
+    table: Annotated[str | None, typer.Option(help="The Postgres table. By default, the reader's name.")] = None,
+    output: Annotated[Path | None, typer.Option(help="A .csv, .jsonl or .xlsx file, in place of a table.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing configuration.")] = False,
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:

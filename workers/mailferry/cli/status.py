@@ -2,9 +2,10 @@
 
 import sys
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -75,14 +76,14 @@ def _watch(ledger: "Ledger", as_json: bool) -> None:
 def _readings(ledger: "Ledger") -> Iterator["Status | Outage"]:
     from mailferry.operations.status import gather_status
 
-    while True:
+    for reading in count():
         began = time.monotonic()
         try:
             yield ledger.run(gather_status(ledger))
         except Outage as outage:
             yield outage
         # Counting a big ledger takes a while, and watching must not become the database's main work.
-        time.sleep(min(max(1, 5 * (time.monotonic() - began)), 10))
+        time.sleep(min(max(1, 5 * (time.monotonic() - began)), 10) if reading else 1)
 
 
 def _screen(now: "Status", throughput: str | None = None) -> "RenderableType":
@@ -123,7 +124,7 @@ def _remarks(reader: "ReaderReport") -> Iterator[object]:
     if reader.retry_reason:
         yield styled(f"Waiting to retry: {reader.retry_reason}", "red")
     if held := reader.held_by:
-        yield f"UID {held.uid} is {held.state} and holds the position: mailferry emails show {held.email_id}"
+        yield f"UID {held.uid} ({held.state}) holds the position: mailferry emails show {held.email_id}"
     if oldest := reader.oldest_open_id:
         yield f"The oldest open email was taken {ago(reader.oldest_open_at)}: mailferry emails show {oldest}"
     if reader.failed:
@@ -134,8 +135,6 @@ def _remarks(reader: "ReaderReport") -> Iterator[object]:
 
 
 def _services(now: "Status") -> Iterator[tuple[str, object]]:
-    from collections import Counter
-
     from mailferry.operations.status import missing_roles
 
     running = ", ".join(counted(number, role) for role, number in Counter(w.role for w in now.workers).items())

@@ -1,5 +1,6 @@
 """Gathers everything that `status` shows."""
 
+import socket
 from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
@@ -50,10 +51,13 @@ def missing_roles(workers: list[Worker]) -> list[str]:
     return [role for role in get_args(Stage) if not any(worker.role == role for worker in workers)]
 
 
-async def idle_notice(ledger: Ledger) -> str | None:
-    """What to tell someone who has just left work for the workers, if they are not all there."""
-    missing = missing_roles(await reports.live_workers(ledger.database))
-    if not missing:
-        return None
-    who = "worker" if len(missing) == len(get_args(Stage)) else " or ".join(missing)
-    return f"No {who} is running, so this waits for the next `mailferry run`."
+async def workers_notice(ledger: Ledger) -> str | None:
+    """What to tell someone who has just left work for the workers, if they are not ready for it."""
+    workers = await reports.live_workers(ledger.database)
+    if missing := missing_roles(workers):
+        who = " or ".join(missing) if workers else "worker"
+        return f"No {who} is running, so this waits for the next `mailferry run`."
+    edited = ledger.file.path.stat().st_mtime
+    if any(worker.host == socket.gethostname() and worker.started_at.timestamp() < edited for worker in workers):
+        return f"{ledger.file.path.name} has changed since the workers started. They use the old one until restarted."
+    return None

@@ -49,7 +49,7 @@ class ReaderReport:
 
 READER_REPORTS = f"""
     SELECT name, now() AS as_of, mailbox, position, uidvalidity, position_cause, position_at, polled_at,
-        error, error_code, error_at, unsettled.*, newest.matched_at AS last_email_at,
+        error, error_code, error_at, unsettled.*, readers.matched_at AS last_email_at,
         held.id AS held_id, held.uid AS held_uid, held.state AS held_state,
         (SELECT id FROM mailferry.dead_letters WHERE email_id = held.id) AS held_letter,
         EXISTS (SELECT FROM mailferry.workers WHERE id = lease AND alive_until > now()) AS has_poller
@@ -64,11 +64,8 @@ READER_REPORTS = f"""
         SELECT id, uid, state FROM mailferry.emails
         WHERE reader = name AND emails.epoch + 0 = readers.epoch AND uid + 0 IS NOT NULL AND {HOLDS_POSITION}
         ORDER BY uid + 0 LIMIT 1) AS held ON true
-    LEFT JOIN LATERAL (
-        SELECT matched_at FROM mailferry.emails WHERE reader BETWEEN name AND name AND state <> 'skipped'
-        ORDER BY reader DESC, id DESC LIMIT 1) AS newest ON true
     ORDER BY place
-"""  # "+ 0" keeps the planner on the index of unsettled emails, and BETWEEN keeps it off the primary key
+"""  # "+ 0" keeps the planner on the index of unsettled emails
 
 
 async def reader_reports(database: Database, configuration: Configuration) -> list[ReaderReport]:
