@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mailferry.extract.headers import header_values, part_name, read_envelope
+from mailferry.extract.headers import part_name, read_envelope
 from tests.unit.extract.mail_samples import HEADER, TEXT, attachment, extract, mail, records
 
 
@@ -98,8 +98,7 @@ def test_a_name_from_the_server_is_decoded_like_one_from_the_email():
 
 
 def test_only_the_header_block_is_searched():
-    raw = b"From a@x Mon May 2\nX-Tag: one\nx-tag: =?utf-8?Q?tw=C3=B6?=\n\nX-Tag: three\nSubject: no\n"
-    assert header_values(raw, "X-TAG") == ["one", "twö"]
+    raw = b"From a@x Mon May 2\nX-Tag: one\n\nSubject: no\n"
     assert read_envelope(raw).subject == ""
 
 

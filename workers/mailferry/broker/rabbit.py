@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from aio_pika import RobustConnection, RobustQueue
-from aiormq.exceptions import AMQPError, ChannelInvalidStateError
+from aiormq.exceptions import ChannelInvalidStateError
 from faststream import AckPolicy
 from faststream.rabbit import Channel, ExchangeType, QueueType, RabbitBroker, RabbitExchange, RabbitQueue
 from yarl import URL
 
+from mailferry.broker.failures import BROKER_ERRORS
 from mailferry.broker.topology import CONSUMING_STAGES, EVENTS_EXCHANGE, dead_letter_queue, work_queue
 from mailferry.contracts.events import Event
 from mailferry.errors import ConfigError, Outage
@@ -97,7 +98,7 @@ class Broker:
 
         async def on_message(message: Any) -> None:
             handled = await handle(Delivery(message.body, message.headers, message.message_id))
-            with suppress(AMQPError, ChannelInvalidStateError):  # it will be delivered again, which is harmless
+            with suppress(*BROKER_ERRORS):  # it will be delivered again, which is harmless
                 await (message.ack() if handled else message.reject())
 
         subscriber = self._rabbit.subscriber(
@@ -168,7 +169,7 @@ class Broker:
         try:
             async with asyncio.timeout(_TIMEOUT):
                 yield
-        except (OSError, AMQPError, RuntimeError, asyncio.CancelledError) as error:
+        except (*BROKER_ERRORS, asyncio.CancelledError) as error:
             # aiormq cancels what was waiting on a connection that drops; that is not a request to stop.
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
                 raise

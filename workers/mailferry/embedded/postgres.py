@@ -24,6 +24,7 @@ _SETTINGS = {
     "wal_buffers": "32MB",
     "max_wal_size": "4GB",
     "jit": "off",
+    "search_path": "public",  # the default would put the schema named after the user, the ledger's, first
     # Statement errors quote the values they refused, and go to the client anyway.
     "log_min_messages": "log",
     "log_min_error_statement": "panic",

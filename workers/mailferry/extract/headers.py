@@ -29,11 +29,6 @@ def read_envelope(header: bytes) -> Envelope:
     return envelope_of(fields_of(_header_of(header)))
 
 
-def header_values(header: bytes, name: str) -> list[str]:
-    """The decoded values of every header of that name, in order."""
-    return values_in(_header_of(header), name)
-
-
 def part_name(parameters: dict[bytes, bytes]) -> str:
     """The file name among a part's type and disposition parameters, as IMAP's BODYSTRUCTURE gives them."""
     return file_name({key.decode("latin-1"): value.decode("latin-1") for key, value in parameters.items()})
@@ -57,10 +52,9 @@ def fields_of(header: str) -> dict[str, str]:
 
 
 def values_in(header: str, name: str) -> list[str]:
+    """The values of every header of that name, in order. Encoded words stay encoded."""
     lines = (line.partition(":") for line in header.split("\n"))
-    return [
-        header_text(value.strip(" \t")) for key, colon, value in lines if colon and key.rstrip().lower() == name.lower()
-    ]
+    return [value.strip(" \t") for key, colon, value in lines if colon and key.rstrip().lower() == name.lower()]
 
 
 def unfold(block: bytes) -> str:

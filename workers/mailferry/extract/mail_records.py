@@ -57,7 +57,7 @@ def _extra_fields(email: Email, headers: tuple[str, ...], taken: tuple[str, ...]
             column = f"Header.{name}"
         values = values_in(email.header, name)
         if name and column.lower() not in map(str.lower, extra):
-            extra[column] = "\n".join(values) if values else None
+            extra[column] = "\n".join(map(header_text, values)) if values else None
     return extra
 
 

@@ -17,7 +17,7 @@ def fold(text: str) -> str:
 
 
 def _fold_address(text: str) -> str:
-    """Case only. Folding further would make `straße.example` and `ſhop.example` pass for other people's domains."""
+    """Case only. Folding further would make `straße.example` pass for `strasse.example`, another domain."""
     if text.isascii():
         return text.lower()
     return unicodedata.normalize("NFC", "".join(each if each == _KELVIN else each.lower() for each in text))

@@ -13,12 +13,13 @@ from typing import TypeVar
 
 from opentelemetry.trace import SpanKind
 
+from mailferry.broker.topology import work_queue
 from mailferry.config.readers import Reader
 from mailferry.contracts.events import EmailFailed, EmailMatched
 from mailferry.contracts.parcels import compress
 from mailferry.contracts.records import EmailRef
 from mailferry.errors import BadEmail, Outage
-from mailferry.extract.headers import read_envelope, split_header, trim_email, unfold
+from mailferry.extract.headers import read_envelope, split_header, trim_email, unfold, values_in
 from mailferry.selection.emails import Selection
 from mailferry.store import arrivals, dead_letters, dispatches, readers
 from mailferry.store.arrivals import Arrival, Progress
@@ -101,8 +102,7 @@ def arrival_time(email: bytes, otherwise: datetime | None = None) -> datetime:
 
 def _authentication_results(email: bytes) -> list[str]:
     """Undecoded: a verifier repeats the sender's address, in which an encoded word could spell a verdict."""
-    lines = (line.partition(":") for line in unfold(_header_block(email)).split("\n"))
-    return [value for name, _, value in lines if name.rstrip().lower() == "authentication-results"]
+    return values_in(unfold(_header_block(email)), "authentication-results")
 
 
 def _header_block(email: bytes) -> bytes:
@@ -230,6 +230,9 @@ class Intake:
         parents = [context_of({"traceparent": each}) for each in {arrival.traceparent for arrival in batch} if each]
         attributes: dict[str, str | int] = {
             "messaging.system": "rabbitmq",
+            "messaging.operation.type": "send",
+            "messaging.operation.name": "poll",
+            "messaging.destination.name": work_queue("parser"),
             "mailferry.reader": name,
             "messaging.batch.message_count": len(batch),
         }

@@ -37,6 +37,7 @@ def emails_in(batch: AnyBatch) -> Sequence[EmailRef]:
 
 async def report_failures(member: Member, reader: str, failures: list[FailedEmail]) -> None:
     if failures:
+        mark_failed(BadEmail(failures[0].code, ""))
         await member.broker.send(dead_letter_queue(member.role), EmailFailed(reader=reader, emails=failures))
 
 

@@ -77,6 +77,12 @@ async def waiting(database: Database, scan: Scan) -> list[str]:
     return [row["uidl"] for row in rows]
 
 
+async def any_waiting(database: Database, reader: str) -> bool:
+    """Of any epoch."""
+    query = "SELECT true FROM mailferry.emails WHERE reader = $1 AND state = 'waiting' LIMIT 1"
+    return bool(await database.value(query, reader))
+
+
 async def in_flight(database: Database, reader: str) -> tuple[int, int]:
     """How many emails, and how many bytes."""
     (row,) = await database.fetch(
@@ -232,10 +238,24 @@ async def _replace_waiting(database: Database, scan: Scan, ids: Sequence[int]) -
     """Drops rows that waited for what turns out to be an old email. Their UIDs become gaps, in case of a crash."""
     await database.execute(
         f"""
-        WITH dropped AS (DELETE FROM mailferry.emails WHERE id = ANY($4) AND state = 'waiting' RETURNING uid)
-        UPDATE mailferry.readers SET gaps = gaps || ARRAY(SELECT uid FROM dropped WHERE uid IS NOT NULL) WHERE {FENCE}
+        WITH fenced AS (SELECT FROM mailferry.readers WHERE {FENCE} FOR UPDATE), dropped AS (
+            DELETE FROM mailferry.emails USING fenced WHERE id = ANY($4) AND state = 'waiting' RETURNING uid)
+        UPDATE mailferry.readers
+        SET gaps = gaps || ARRAY(SELECT uid FROM dropped WHERE uid IS NOT NULL), position_stale = true WHERE {FENCE}
         """,
         scan.name, scan.lease, scan.epoch, ids,
+    )  # fmt: skip
+
+
+async def skip_outdated(database: Database, scan: Scan) -> None:
+    """Closes rows that waited under an earlier epoch. No poll asks for them, and this epoch gives them new ones."""
+    await database.execute(
+        """
+        UPDATE mailferry.emails SET state = 'skipped', settled_at = now(),
+            reason = 'the position was reset, or the folder renumbered, before it could be downloaded'
+        WHERE reader = $1 AND state = 'waiting' AND epoch + 0 < $2 AND sha256 IS NULL
+        """,
+        scan.name, scan.epoch,
     )  # fmt: skip
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import asyncpg
@@ -20,7 +20,18 @@ CONNECT_TIMEOUT = 5
 # resources, lock time-out, shutdown or cancellation, and system errors.
 _OUTAGE_CLASSES = ("08", "25", "28", "3D", "40", "53", "55", "57", "58")
 # A worker that is paused or cut off inside a transaction must not keep its locks from the others.
-_BEGIN_LIMITS = "SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL lock_timeout = '15s'"
+_SILENCE = 10
+_BEGIN_LIMITS = f"SET LOCAL idle_in_transaction_session_timeout = '{_SILENCE}s'; SET LOCAL lock_timeout = '15s'"
+# That limit misses a session that has prepared a statement and waits to be told to run it, and one whose results are
+# not being read. Both count as active. COPY may rightly take longer, so its writer watches it by its progress.
+_END_STALLED = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE application_name = 'mailferry' AND usename = session_user AND datname = current_database()
+        AND state = 'active' AND query_start < now() - make_interval(secs => $1) AND query NOT LIKE 'COPY %'
+        AND CASE wait_event
+            WHEN 'ClientRead' THEN xact_start < query_start
+            WHEN 'ClientWrite' THEN backend_xid IS NOT NULL END
+"""
 
 
 def quote(identifier: str) -> str:
@@ -49,9 +60,12 @@ class Database:
             connection = await self._acquire()
             try:
                 yield connection
-            except (TimeoutError, asyncio.CancelledError):
+            except (TimeoutError, asyncio.CancelledError) as error:
                 # Cancelling the query would wait for a server that may never answer.
-                connection.terminate()
+                with suppress(asyncpg.InterfaceError):  # it has closed already, which must not hide a cancellation
+                    connection.terminate()
+                if isinstance(error, TimeoutError):  # after a failover, each of the others would take as long to fail
+                    await self._pool.expire_connections()
                 raise
             finally:
                 await self._pool.release(connection, timeout=CONNECT_TIMEOUT)
@@ -65,6 +79,8 @@ class Database:
     async def _acquire(self) -> Connection:
         try:
             return await (await self._pool).acquire()
+        except OSError:
+            raise  # a refused certificate is a ValueError too
         except ValueError:
             raise ConfigError(f"the URL of {self.name} is not like postgresql://user:password@host/name.") from None
 
@@ -76,11 +92,17 @@ class Database:
                 yield connection
             except (OSError, asyncio.CancelledError):
                 raise  # the connection is lost or about to be dropped, which rolls back
-            except Exception:
+            except Exception as error:
                 await connection.execute("ROLLBACK")
+                if isinstance(error, asyncpg.LockNotAvailableError):
+                    await connection.execute(_END_STALLED, _SILENCE)
                 raise
             if await connection.execute("COMMIT") != "COMMIT":
                 raise RuntimeError("an SQL error was swallowed inside a transaction")
+
+    async def end_stalled_sessions(self, silence: float = _SILENCE) -> None:
+        """Frees the locks of workers that went silent in the middle of a statement. Their work rolls back."""
+        await self.execute(_END_STALLED, silence)
 
     async def fetch(self, query: str, *arguments: Any) -> list[asyncpg.Record]:
         async with self.connection() as connection:

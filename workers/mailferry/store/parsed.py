@@ -10,6 +10,8 @@ from mailferry.store.database import Database
 SetAside = tuple[int, str, int, str, Sequence[str | None]]
 """Email id, attachment, row number, reason and cells."""
 
+_ROWS_AT_ONCE = 5000
+
 
 async def store_parcel(database: Database, email: EmailRef, parcel: bytes) -> None:
     await database.execute(
@@ -30,17 +32,22 @@ async def load_parcel(database: Database, email: EmailRef) -> bytes | None:
 
 
 async def replace_set_aside(database: Database, email_ids: Sequence[int], rows: Sequence[SetAside]) -> None:
+    """Not by COPY, in the middle of which a suspended parser would keep these emails locked."""
     async with database.transaction() as connection:
         await connection.execute("SELECT FROM mailferry.emails WHERE id = ANY($1) ORDER BY id FOR UPDATE", email_ids)
         await connection.execute("DELETE FROM mailferry.set_aside_rows WHERE email_id = ANY($1)", email_ids)
-        await connection.copy_records_to_table(
-            "set_aside_rows",
-            schema_name="mailferry",
-            records=(
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            some = (
                 (email, name, number, reason.replace("\0", "\ufffd"), json.dumps(cells))
-                for email, name, number, reason, cells in rows
-            ),
-        )
+                for email, name, number, reason, cells in rows[start : start + _ROWS_AT_ONCE]
+            )
+            await connection.execute(
+                """
+                INSERT INTO mailferry.set_aside_rows
+                SELECT * FROM unnest($1::bigint[], $2::text[], $3::bigint[], $4::text[], $5::text[]::json[])
+                """,
+                *zip(*some, strict=True),
+            )
 
 
 async def claim_file(

@@ -118,14 +118,17 @@ async def reset(database: Database, name: str, mailbox: str, start: Start, *, sk
 
 
 async def restate(database: Database, scan: Scan, uidvalidity: int, highest_uid: int) -> Scan:
-    """Begins again under a folder's new numbering; `start` still applies."""
+    """Begins again under a folder's new numbering; `start` still applies. Mail that waited is in scope, however old."""
     return await _change(
         database,
         scan,
         """
         epoch = epoch + 1, uidvalidity = $4, backlog_uid = $5, position = 0, position_cause = 'restated',
         position_at = now(), scan_mark = 0, gaps = '{}', renumbered_at = now(),
-        reconsider_since = polled_at - interval '1 day'
+        reconsider_since = CASE WHEN polled_at IS NOT NULL THEN least(
+            polled_at - interval '1 day',
+            CASE WHEN polled_at < renumbered_at THEN reconsider_since END,
+            (SELECT min(arrived_at) FROM mailferry.emails WHERE reader = $1 AND state = 'waiting')) END
         """,
         uidvalidity,
         highest_uid,

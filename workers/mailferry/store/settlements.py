@@ -120,9 +120,10 @@ async def settle(database: Database, event: RecordsWritten, acted_under: Mapping
                 UPDATE mailferry.emails AS email SET state = 'acknowledged', settled_at = now(), {_WRITTEN},
                     reason = NULL, retry_at = NULL,
                     owed = ($7::bigint[])[place] IS DISTINCT FROM coalesce(uidvalidity, 0)
-                {_GIVEN} RETURNING email.id, dispatched_at
+                {_GIVEN} RETURNING dispatched_at, stage
             ), cleared AS (DELETE FROM mailferry.parcels WHERE email_id = ANY($1))
-            UPDATE mailferry.readers SET overtaken_at = greatest(overtaken_at, (SELECT max(dispatched_at) FROM settled))
+            UPDATE mailferry.readers SET overtaken_at = greatest(overtaken_at, (
+                SELECT max(dispatched_at) FROM settled WHERE stage = 'parser'))  -- other retries skip the queues
             WHERE name = $8
             """,
             *_report(event, emails), [acted_under[email.id] for email in emails], event.reader,

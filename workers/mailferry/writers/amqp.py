@@ -10,6 +10,7 @@ import aio_pika
 from aio_pika.abc import AbstractChannel, AbstractConnection, AbstractExchange, AbstractIncomingMessage
 from aiormq import exceptions
 
+from mailferry.broker.failures import BROKER_ERRORS
 from mailferry.config.writers import AmqpOptions
 from mailferry.contracts.records import ParsedEmail
 from mailferry.errors import BadEmail, ConfigError, Outage
@@ -21,7 +22,6 @@ from mailferry.writers.messages import Message, deliver, messages, not_confirmed
 
 LARGEST_MESSAGE = 16 * 1024 * 1024
 _PATIENCE = 10
-_BROKER_ERRORS = (exceptions.AMQPError, RuntimeError, OSError)  # a closed connection or channel raises RuntimeError
 
 
 @contextmanager
@@ -60,7 +60,7 @@ class _Broker:
     async def close(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
-            with suppress(*_BROKER_ERRORS), _no_stray_cancellation():
+            with suppress(*BROKER_ERRORS), _no_stray_cancellation():
                 await asyncio.wait_for(connection.close(), 2)
 
 
@@ -175,11 +175,11 @@ class AmqpWriter:
             except TimeoutError:
                 await broker.close()
                 raise Outage("the broker did not answer in time. It may be short of memory or disk.") from None
-            except _BROKER_ERRORS as error:
+            except BROKER_ERRORS as error:
                 raise Outage(self._explained(error)) from None
             finally:
                 if channel and not channel.is_closed:
-                    with suppress(*_BROKER_ERRORS), _no_stray_cancellation():
+                    with suppress(*BROKER_ERRORS), _no_stray_cancellation():
                         await asyncio.wait_for(channel.close(), 2)
 
     async def _find_route(self, broker: _Broker, create: bool) -> tuple[AbstractChannel, AbstractExchange]:

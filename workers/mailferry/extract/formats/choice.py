@@ -9,7 +9,7 @@ from mailferry.extract.formats.fixed_width import read_fixed_width
 from mailferry.extract.formats.grid import Grid, NotData
 from mailferry.extract.formats.json_records import read_json
 from mailferry.extract.formats.plan import Plan
-from mailferry.extract.text import DAMAGED_UTF8, as_utf8
+from mailferry.extract.text import UNDECODABLE, as_utf8
 
 # A start that can only be plain text, so that most files need no closer look.
 _PLAIN_START = re.compile(rb'(?:\xef\xbb\xbf)?+(?!(?i:BEGIN:)|GIF8|RIFF)"?[A-Za-z][ -~\t]{7}').match
@@ -33,10 +33,10 @@ def read_grid(name: str, data: bytes, charset: str, plan: Plan) -> tuple[Grid, s
             raise detect.unreadable(named_as_data)
         kind = "csv" if plain else detect.text_kind(data)
         grid = _read_text(data, kind, plan, named_as_data) if plain or _FILLED(data) else Grid((), [])
-        if encoding == DAMAGED_UTF8:
+        if encoding == UNDECODABLE:
             line = data.count(b"\n", 0, data.find("\ufffd".encode())) + 1
             advice = "Ask for a corrected file, or set encoding if it has another."
-            raise BadEmail("bad_encoding", f"it is UTF-8, but line {line} has bytes that are not. {advice}")
+            raise BadEmail("bad_encoding", f"line {line} has bytes that its encoding does not allow. {advice}")
     if not grid.headings and not grid.sparse:
         if not options.allow_empty:
             kind_of_error = BadEmail if named_as_data or not encoding else NotData

@@ -16,11 +16,11 @@ from aiormq import exceptions
 from aiormq.abc import AbstractChannel, AbstractConnection, DeliveredMessage
 from yarl import URL
 
+from mailferry.broker.failures import BROKER_ERRORS
 from mailferry.config.servers import AmqpServer
 from mailferry.errors import ConfigError, MailferryError, Outage
 from mailferry.sources.login import LoginRefused
 
-BROKER_ERRORS = (exceptions.AMQPError, RuntimeError, OSError)
 _SILENCE = 1
 
 Purpose = Literal["consuming", "replying"]

@@ -139,7 +139,7 @@ class ImapConnection:
             )
         except OSError as error:
             self.close()
-            self._heed(farewell := _untagged(line for line in self._protocol._lines if line.text[:3].upper() == b"BYE"))
+            self._heed(farewell := self._protocol.farewell)
             cause = f"{str(error) or 'no answer in time'} during {name}"
             said = f" It said: {farewell[:200]}" if farewell and name not in ("LOGIN", "AUTHENTICATE") else ""
             raise Broken(f"{self._label}: {cause}.{said}") from None
@@ -152,7 +152,7 @@ class ImapConnection:
         """Raises for a refusal that is about the account, so that no email takes the blame."""
         if hint := _BACK_OFF.search(said):
             seconds = min(int(hint[1] or _UNSTATED_BACK_OFF_MS) / 1000, 3600)
-            raise Throttled(f"{self._label}: the account is throttled for {seconds:.0f} s.", seconds)
+            raise Throttled(f"{self._label}: the account is throttled for {math.ceil(seconds)} s.", seconds)
         if "authenticated but not connected" in said.lower():
             raise Outage(
                 f'{self._label}: it says "authenticated but not connected". If that lasts, check that IMAP is enabled '

@@ -28,6 +28,14 @@ class Folder:
     def holds_mail(self) -> bool:
         return not self.flags & {"\\noselect", "\\nonexistent"}
 
+    def ancestors(self) -> list["Folder"]:
+        """Servers may leave out of their list the levels that hold only other folders."""
+        names, on_server = self.name.split("/"), self.on_server.split(self.delimiter)
+        return [
+            Folder("/".join(names[:depth]), self.delimiter.join(on_server[:depth]), self.delimiter, frozenset())
+            for depth in range(1, len(on_server))
+        ]
+
 
 class Folders:
     def __init__(self, reader: str, server: str, listed: list[Folder], *, labels: bool) -> None:
@@ -54,7 +62,9 @@ class Folders:
 
     def find(self, name: str, *, parent: bool = False) -> Folder | None:
         """Ignores case, and looks beneath the inbox too, where some servers keep every folder."""
-        candidates = [folder for folder in self.listed if parent or folder.holds_mail]
+        candidates = [folder for folder in self.listed if folder.holds_mail]
+        if parent:
+            candidates = [*self.listed, *(above for folder in self.listed for above in folder.ancestors())]
         name = name.strip("/")
         for wanted in (name, f"INBOX/{name}"):
             for spelled in (str, fold):

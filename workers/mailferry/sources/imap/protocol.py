@@ -11,6 +11,7 @@ from typing import NamedTuple
 from aioimaplib.aioimaplib import Command, IMAP4ClientProtocol
 
 _LITERAL_SIZE = re.compile(rb"\{(\d+)\}")
+_DATA = re.compile(rb"\* (?!(?:OK|NO|BAD|BYE) )", re.IGNORECASE)  # a status response is free text, with no literals
 _LONGEST_LINE = 100_000_000  # a SEARCH reply for ten million emails
 
 
@@ -52,6 +53,12 @@ class ImapProtocol(IMAP4ClientProtocol):  # type: ignore[misc]
     @property
     def has_unread_data(self) -> bool:
         return bool(self._unread or self._text or self._lines)
+
+    @property
+    def farewell(self) -> str:
+        """Why the server hung up during the last command, if it said."""
+        said = (line.text[4:] for line in reversed(self._lines) if line.text[:4].upper() == b"BYE ")
+        return next(said, b"").decode("ascii", "replace")
 
     async def run(self, name: str, *arguments: str, continuations: Sequence[bytes] = (), silence: float = 0) -> Reply:
         """`continuations` answer the server's `+` requests in turn. `silence` lengthens the read time-out."""
@@ -113,7 +120,7 @@ class ImapProtocol(IMAP4ClientProtocol):  # type: ignore[misc]
 
     def _line_received(self, line: bytes) -> None:
         text = self._text + line
-        if line.endswith(b"}") and text[:1] == b"*" and (size := _LITERAL_SIZE.fullmatch(line, line.rfind(b"{"))):
+        if line.endswith(b"}") and _DATA.match(text) and (size := _LITERAL_SIZE.fullmatch(line, line.rfind(b"{"))):
             self._text, self._literal_left = text, int(size[1])
             if not self._literal_left:
                 self._literals.append(b"")

@@ -1,11 +1,10 @@
 """One poll of a folder: find the new UIDs, then describe, download and admit them, with the three overlapped."""
 
-import asyncio
 import time
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import date, timedelta
 
 from mailferry.config.readers import Reader
 from mailferry.sources.allowance import Allowance
@@ -14,7 +13,7 @@ from mailferry.sources.imap.connection import ImapConnection
 from mailferry.sources.imap.fetching import Described, Fetcher
 from mailferry.sources.imap.syntax import MOST_UIDS, quoted, search_date
 from mailferry.sources.in_order import in_order
-from mailferry.sources.intake import Intake, batches, keep
+from mailferry.sources.intake import Intake, batches, keep_without_blocking, skip
 from mailferry.store.arrivals import RESTORE_TIME, Arrival, Progress
 
 # A server that delivers in parallel can show a UID before a lower one.
@@ -26,17 +25,23 @@ _GAP_LIFE = timedelta(minutes=10)
 class Found:
     late: list[int]
     """At or below the scan mark: gaps that have filled, and emails that were waiting."""
+    waiting: set[int]
     vanished: list[str]
     new: list[int]
     gaps: list[int]
     highest_uid: int
 
 
+def _since(day: date) -> str:
+    """From the day before, as the server's time zone may not be the one it gives arrivals in."""
+    return f"SINCE {search_date(max(day, date(1970, 1, 2)) - timedelta(days=1))}"
+
+
 def search_criteria(reader: Reader) -> str:
     """What the server may rule out for us. The filters are applied again here, so this must only err towards more."""
     criteria = ["UNSEEN"] if reader.only_unread else []
     if earliest := reader.earliest_date():
-        criteria.append(f"SINCE {search_date(earliest - timedelta(days=1))}")  # its time zone may not be ours
+        criteria.append(_since(earliest))
     for key, patterns in (("FROM", reader.sender), ("SUBJECT", reader.subject)) if reader.server_search else ():
         # Exchange refuses text that is not ASCII, and servers spell a sender's quotes and brackets their own way.
         plain = (
@@ -55,11 +60,17 @@ async def find(connection: ImapConnection, highest_uid: int, reader: Reader, int
     waiting = sorted(map(int, await intake.waiting()))
     present = await connection.search_among(waiting)
     filled = await connection.search_among(sorted(gap for gap in scan.gaps if gap <= mark), criteria)
-    new = await connection.search_range(mark + 1, highest_uid, criteria)
+    new: list[int] = []
+    backlog_end = mark
+    if scan.start_date and mark < scan.backlog_uid:  # spares describing years of mail only to pass it over
+        backlog_end = min(scan.backlog_uid, highest_uid)
+        new = await connection.search_range(mark + 1, backlog_end, f"{criteria} {_since(scan.start_date)}".strip())
+    new += await connection.search_range(max(mark, backlog_end) + 1, highest_uid, criteria)
     expired = scan.gaps_at is not None and scan.began_at - scan.gaps_at > _GAP_LIFE
     gaps = set(() if expired else scan.gaps).union(range(max(mark, highest_uid - _GAPS_KEPT) + 1, highest_uid + 1))
     return Found(
         late=sorted({*filled, *(uid for uid in present if uid <= mark)}),
+        waiting=set(present),
         vanished=[str(uid) for uid in set(waiting).difference(present)],
         new=new,
         gaps=sorted(gaps.difference(filled, new[-_GAPS_KEPT:]))[-_GAPS_KEPT:],
@@ -75,26 +86,36 @@ class _Batch:
 
 
 class Scanner:
-    def __init__(self, fetcher: Fetcher, allowance: Allowance, intake: Intake) -> None:
+    def __init__(self, fetcher: Fetcher, allowance: Allowance, intake: Intake, reader: Reader) -> None:
         self._fetcher = fetcher
         self._allowance = allowance
         self._intake = intake
         self._left_alone = set(intake.scan.left_alone)
+        self._waiting: set[int] = set()
+        self._takes_once_read = reader.search_terms[0] == "SEEN"
+        self._first_unread = 2**32
+        """With `search = "SEEN"` the scan mark stays below this, so that the email is taken once it has been read."""
 
     async def take(self, found: Found) -> None:
         intake = self._intake
+        self._waiting = found.waiting
         await intake.give_up_on(found.vanished)
         await self._take(found.late, 1, None)  # singly, as one of them may be why the others had to wait
         await self._take(found.new, MOST_UIDS, found.gaps)
-        if (intake.scan.scan_mark, intake.scan.gaps) != (found.highest_uid, found.gaps):
-            await intake.admit((), Progress(found.highest_uid, found.gaps))
+        progress = self._progress(found.highest_uid, found.gaps)
+        if (intake.scan.scan_mark, intake.scan.gaps) != (progress.scan_mark, progress.gaps):
+            await intake.admit((), progress)
+
+    def _progress(self, through: int, gaps: list[int]) -> Progress:
+        mark = max(min(through, self._first_unread - 1), self._intake.scan.scan_mark or 0)
+        return Progress(mark, [gap for gap in gaps if gap <= mark])
 
     async def _take(self, uids: Sequence[int], at_once: int, gaps: list[int] | None) -> None:
         if not uids:
             return
         async with aclosing(in_order(self._batches(uids, at_once), self._download, MOST_FETCHING + 1)) as downloads:
             async for batch, arrivals in downloads:
-                progress = None if gaps is None else Progress(batch.through, [g for g in gaps if g <= batch.through])
+                progress = None if gaps is None else self._progress(batch.through, gaps)
                 await self._intake.admit(arrivals, progress, batch.began)
 
     async def _batches(self, uids: Sequence[int], at_once: int) -> AsyncGenerator[_Batch, None]:
@@ -123,9 +144,18 @@ class Scanner:
     async def _describe(self, uids: Sequence[int]) -> _Batch:
         began = time.time_ns()
         known = await self._intake.known(list(map(str, uids)))
-        described = await self._fetcher.describe([uid for uid in uids if str(uid) not in known])
-        # Mail from other senders, or on other subjects, is none of this reader's business and leaves no row.
-        matched = [each for each in described if each.rejected_by in (None, "attachment") and self._in_scope(each)]
+        matched = []
+        for each in await self._fetcher.describe([uid for uid in uids if str(uid) not in known], self._waiting):
+            in_scope = self._in_scope(each)
+            if in_scope and each.rejected_by in (None, "attachment"):
+                matched.append(each)
+            elif each.uid in self._waiting:  # its row would otherwise wait until it became a dead letter
+                skip(each.email, each.rejected_by or "start")
+                each.wanted = False
+                matched.append(each)
+            elif in_scope and each.rejected_by == "search" and self._takes_once_read:
+                self._first_unread = min(self._first_unread, each.uid)
+            # Mail from other senders, or on other subjects, is none of this reader's business and leaves no row.
         return _Batch(matched, uids[-1], began)
 
     def _in_scope(self, described: Described) -> bool:
@@ -146,13 +176,13 @@ class Scanner:
         wanted = [each for each in batch.emails if each.wanted]
         contents = await self._fetcher.download([each.uid for each in wanted])
         self._intake.release([each.email for each in wanted if each.uid not in contents])
+        charged = sum(each.email.size for each in wanted)
+        await self._allowance.correct(sum(map(len, filter(None, contents.values()))) - charged)
         for each in wanted:
-            if not (content := contents.get(each.uid)):
-                each.email.reason = "the server lists the email but does not hand it over"
-            elif len(content) > 500_000:
-                await asyncio.to_thread(keep, each.email, content)
-            else:
-                keep(each.email, content)
+            content = contents.get(each.uid)
+            each.email.reason = each.withheld(content)
+            if content and not each.email.reason:
+                await keep_without_blocking(each.email, content)
         return batch, [each.email for each in batch.emails if not each.wanted or each.uid in contents]
 
 

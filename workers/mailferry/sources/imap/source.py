@@ -68,7 +68,7 @@ class ImapSource:
                 )  # fmt: skip
                 await intake.restate(selected.uidvalidity, selected.highest_uid)
             found = await scanning.find(connection, selected.highest_uid, self._reader, intake)
-        await scanning.Scanner(self._fetcher(selected), self._account.allowance, intake).take(found)
+        await scanning.Scanner(self._fetcher(selected), self._account.allowance, intake, self._reader).take(found)
 
     async def watch(self, wake: Callable[[], None]) -> None:
         while True:

@@ -171,8 +171,8 @@ class Maildrop:
         uidls = await session.ask("UIDL", largest=_LARGEST_LISTING)
         if not uidls.ok and "UIDL" not in (session.capabilities or ()):
             raise ConfigError(
-                f'server "{name}": it refused UIDL ({uidls.text[:200]}), without which new mail cannot be told from old. '
-                "Use IMAP."
+                f'server "{name}": it refused UIDL ({uidls.text[:200]}), without which new mail cannot be told '
+                "from old. Use IMAP."
             )
         if not uidls.ok:
             raise Outage(f'server "{name}": UIDL was refused: {uidls.text[:200]}')

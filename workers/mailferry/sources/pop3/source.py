@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from mailferry.config.readers import OnSuccess, Reader
+from mailferry.errors import ConfigError
 from mailferry.sources.intake import Intake, Screen, arrival_time, batches, keep_without_blocking, skip
 from mailferry.sources.pop3.account import Entry, Maildrop, Pop3Account
 from mailferry.sources.source import Action, Previewed, from_the_beginning
@@ -59,10 +60,10 @@ class Pop3Source:
             async with self._account.maildrop() as maildrop:
                 # With one of two gone, a repeat of this very action would take the other for it.
                 if ambiguous := maildrop.ambiguous.intersection(uidls):
-                    log.warning(
-                        'server "%s": not deleting mail under %d UIDL(s) that it gave to several emails.',
-                        self._account.name, len(ambiguous),
-                    )  # fmt: skip
+                    fault = f'server "{self._account.name}": it gave {len(ambiguous)} UIDL(s) to several emails each'
+                    if not self._account.allowance.acknowledges:
+                        raise ConfigError(f"{fault}. Nothing was deleted: use a mail program for those.")
+                    log.warning("%s, so those are imported but not deleted.", fault)
                 doomed = set(uidls) - ambiguous
                 await maildrop.delete([entry for entry in maildrop.entries if entry.uidl in doomed])
         return True

@@ -11,7 +11,7 @@ from mailferry.stages.acknowledger.draining import drain_dead_letters
 from mailferry.stages.acknowledger.mailboxes import Mailboxes
 from mailferry.stages.batches import consume
 from mailferry.stages.member import Member
-from mailferry.stages.patience import every
+from mailferry.stages.patience import every, patiently
 from mailferry.store import settlements
 from mailferry.store.settlements import Located
 from mailferry.telemetry import metrics
@@ -54,9 +54,8 @@ class Acknowledger:
         self._count(name, unsettled, sum(records[email.id] for email in unsettled), position)
         # Emails confirmed before are announced too: this may be a redelivery after a crash at this very point.
         acknowledged = [AcknowledgedEmail(**email.identity(), records=records[email.id]) for email in emails]
-        await self._member.broker.announce(
-            EmailAcknowledged.model_construct(reader=name, position=position, emails=acknowledged)
-        )
+        event = EmailAcknowledged.model_construct(reader=name, position=position, emails=acknowledged)
+        await patiently(lambda: self._member.broker.announce(event))  # the rescuer does not retry settled emails
 
     async def _act_on(self, name: str, emails: list[Located]) -> dict[int, int | None]:
         """What `settle` needs. In a shared folder the action is left owing, until the other readers are done."""

@@ -8,13 +8,16 @@ import asyncio
 import logging
 from collections import defaultdict
 
+from opentelemetry.trace import SpanKind
+
 from mailferry.contracts.events import EmailFailed, FailedEmail
 from mailferry.stages.acknowledger.mailboxes import Mailboxes
 from mailferry.stages.member import Member
 from mailferry.stages.patience import complain
-from mailferry.store import dead_letters, settlements
+from mailferry.store import dead_letters, history, settlements
 from mailferry.store.settlements import Located
 from mailferry.telemetry import metrics
+from mailferry.telemetry.tracing import context_of, span
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +66,10 @@ class Chores:
     async def _pay(self, name: str, failed: bool, uidvalidity: int | None, emails: list[Located]) -> None:
         applied = await self._mailboxes.apply(name, "on_failure" if failed else "on_success", uidvalidity, emails)
         if failed:
-            await self._announce(name, emails)
+            traces = await history.traceparents(self._member.database, [email.id for email in emails])
+            parents = [context_of({"traceparent": each}) for each in set(traces.values()) if each]
+            with span("dead-letter", SpanKind.PRODUCER, parents, {"mailferry.reader": name}):
+                await self._announce(name, emails)
         moved = applied and failed and self._takes_away(name, failed)
         await settlements.clear_owed(self._member.database, name, emails, moved=moved)
 

@@ -23,6 +23,7 @@ class Mailboxes:
         self._opened: dict[str, tuple[Configuration, Source]] = {}
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._gathering: dict[_Key, tuple[list[str], asyncio.Task[bool]]] = {}
+        self._applying: set[asyncio.Task[bool]] = set()
         for name in member.configuration.readers:
             self._source(name)  # imports its protocol now, rather than with mail waiting
 
@@ -39,7 +40,9 @@ class Mailboxes:
             return False
         key = name, occasion, uidvalidity
         if key not in self._gathering:
-            self._gathering[key] = [], asyncio.create_task(self._apply_gathered(key))
+            self._applying.add(task := asyncio.create_task(self._apply_gathered(key)))
+            task.add_done_callback(self._forget)
+            self._gathering[key] = [], task
         gathered, task = self._gathering[key]
         gathered += uidls
         return await asyncio.shield(task)
@@ -50,6 +53,11 @@ class Mailboxes:
             uidls, _ = self._gathering.pop(key)
             return await self._source(name).apply(getattr(self._member.reader(name), occasion), uidvalidity, uidls)
 
+    def _forget(self, task: asyncio.Task[bool]) -> None:
+        self._applying.discard(task)
+        if not task.cancelled():
+            task.exception()  # its batches may all have been cancelled, and asyncio would log the error as unseen
+
     def _source(self, name: str) -> Source:
         configuration = self._member.configuration
         if name not in self._opened or self._opened[name][0] is not configuration:
@@ -57,4 +65,7 @@ class Mailboxes:
         return self._opened[name][1]
 
     async def close(self) -> None:
+        for task in self._applying:
+            task.cancel()
+        await asyncio.gather(*self._applying, return_exceptions=True)
         await self._sources.close()

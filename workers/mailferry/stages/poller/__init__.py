@@ -28,6 +28,7 @@ class Poller:
                 tasks.create_task(every(0.5, rescuer.send_due))
                 tasks.create_task(every(0.5, rescuer.send_lost))
                 tasks.create_task(every(1, self._clean))
+                tasks.create_task(every(5, self._member.database.end_stalled_sessions))
         finally:
             await asyncio.gather(*(follower.stop() for follower in self._followers.values()))
             await self._sources.close()

@@ -12,7 +12,7 @@ from mailferry.sources.intake import Intake
 from mailferry.sources.source import Source
 from mailferry.stages.member import Member
 from mailferry.stages.patience import back_off, complain, rest
-from mailferry.store import readers
+from mailferry.store import arrivals, readers
 from mailferry.store.readers import Scan, Superseded
 
 log = logging.getLogger(__name__)
@@ -69,11 +69,11 @@ class Follower:
             return True
         intake = Intake(database, self.reader, scan, self._publish)
         await self._source.poll(intake)
-        if await intake.waiting():
+        complete = True
+        if await arrivals.any_waiting(database, self._name):
+            await arrivals.skip_outdated(database, intake.scan)
             await intake.fail_overdue()
             complete = not await intake.waiting()
-        else:
-            complete = True
         await readers.finish_scan(database, intake.scan, reached_end=True)
         return complete
 
@@ -96,7 +96,7 @@ class Follower:
         """Puts the error where `status` finds it. Returns how long to wait."""
         text = complain(error, f'reader "{self._name}"')
         code = error.code if isinstance(error, MailferryError) else "unexpected_error"
-        with suppress(Outage):
+        with suppress(Exception):  # or this reader would never be polled again
             await readers.record_error(self._member.database, self._name, code, text, isinstance(error, Outage))
         if isinstance(error, Outage):
             return max(back_off(setbacks, 10), error.retry_after)

@@ -57,7 +57,13 @@ class Rescuer:
             )
         for group in groups.values():
             first = group[0]
-            attributes = {"messaging.system": "rabbitmq", "mailferry.reader": first.reader}
+            attributes = {
+                "messaging.system": "rabbitmq",
+                "messaging.operation.type": "send",
+                "messaging.operation.name": "retry",
+                "messaging.destination.name": work_queue(first.stage),
+                "mailferry.reader": first.reader,
+            }
             for batch in batches(group, lambda email: email.size, self._member.reader(first.reader).batch_size):
                 with span("retry", SpanKind.PRODUCER, [context_of({"traceparent": first.traceparent})], attributes):
                     await self._member.broker.send(work_queue(first.stage), _event(batch))
