@@ -118,7 +118,7 @@ class Site:
                 cursor = connection.execute(query, parameters or None)
             except psycopg.errors.UndefinedTable:
                 return []
-            return cursor.fetchall() if cursor.description else []
+            return cursor.fetchall() if cursor.description is not None else []
 
     def ids(self, table="orders"):
         """The `id` column of the emails that `order` makes, sorted, repeats included."""
@@ -136,3 +136,17 @@ class Site:
 
     def dead_letters(self):
         return self.json("dead-letters", "list")
+
+    def position(self, name="orders"):
+        """As `status` gives it, without the cost of a process, for waiting on."""
+        rows = self.sql("SELECT position FROM mailferry.readers WHERE name = %s", name)
+        return rows[0]["position"] if rows else None
+
+    def states(self, name="orders"):
+        """Of the reader's emails, in the order they were taken."""
+        return [
+            row["state"] for row in self.sql("SELECT state FROM mailferry.emails WHERE reader = %s ORDER BY id", name)
+        ]
+
+    def start_workers(self, *roles, **options):
+        return [self.start("worker", role, **options) for role in roles]

@@ -21,6 +21,7 @@ from mailferry.telemetry.tracing import trace_headers
 
 DELIVERY_LIMIT = 4
 _TIMEOUT = 15
+_FAILURES: tuple[type[BaseException], ...] = (*BROKER_ERRORS, asyncio.CancelledError)
 _EVENTS = RabbitExchange(EVENTS_EXCHANGE, type=ExchangeType.TOPIC, durable=True)
 
 
@@ -169,7 +170,7 @@ class Broker:
         try:
             async with asyncio.timeout(_TIMEOUT):
                 yield
-        except (*BROKER_ERRORS, asyncio.CancelledError) as error:
+        except _FAILURES as error:
             # aiormq cancels what was waiting on a connection that drops; that is not a request to stop.
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
                 raise

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from mailferry.extract.header_text import storable
 from mailferry.extract.mime import Email, Label
-from mailferry.extract.text import as_utf8
+from mailferry.extract.text import decode_text
 
 if TYPE_CHECKING:
     from selectolax.lexbor import LexborNode
@@ -35,7 +35,7 @@ def passages(email: Email, encodings: tuple[str, ...]) -> list[Passage]:
         if part.is_body:
             label = part.label
             data, sound = part.decode()
-            text = storable(as_utf8(data, encodings, label.charset)[0].decode()).replace("\r\n", "\n")
+            text = storable(decode_text(data, configured=encodings, declared=label.charset)[0]).replace("\r\n", "\n")
             if text and not text.isspace():
                 text = _unflow(text, label) if label.flowed else text
                 found.append(Passage(text.rstrip("\n"), label.content_type == "text/html", part.alternative, sound))

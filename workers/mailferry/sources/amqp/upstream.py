@@ -147,7 +147,7 @@ class Upstream:
             return ConfigError(f"{self.label}: {server.username} may not read {queue}. Grant read permission.")
         if isinstance(error, exceptions.ProbableAuthenticationError | exceptions.AuthenticationError):
             return LoginRefused(f"{self.label}: the login was refused. Check username and password.")
-        if "NOT_ALLOWED" in said or "Expected Connection.OpenOk" in said:
+        if "NOT_ALLOWED" in said or "Connection.OpenOk" in said:
             return ConfigError(
                 f'{self.label}: {server.username} cannot open vhost "{server.vhost}". Check its name and permissions.'
             )

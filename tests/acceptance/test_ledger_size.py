@@ -1,0 +1,49 @@
+"""The ledger stays quick, and no bigger than it must be."""
+
+from tests.services import wait_until
+from tests.services.site import broken_order, order
+
+ROWS_READ = """
+    SELECT seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = tables.relid) AS rows
+    FROM pg_stat_user_tables AS tables WHERE relname = 'emails'
+"""
+
+
+def rows_read(site):
+    """A session reports its counts when it ends."""
+    others = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+    wait_until(lambda: not site.sql(others), 60)
+    return site.sql(ROWS_READ)[0]["rows"]
+
+
+def test_an_import_reads_only_a_sliver_of_a_million_row_ledger(site, mailbox):
+    site.configure(batch_size=10)
+    mailbox.deliver(order(0))
+    mailbox.renumber(first_uid=1_000_001)
+    site.drain()
+    site.sql("ALTER TABLE mailferry.emails SET (autovacuum_enabled = false)")
+    site.sql("""
+        INSERT INTO mailferry.emails (
+            import_id, reader, epoch, mailbox, uidvalidity, uid, uidl, state, writers, size, sha256, sender, subject,
+            message_id, arrived_at, settled_at)
+        SELECT import_id, reader, epoch, '', uidvalidity, n, n, state, '{}', 1, int8send(n), '', '', '', now(), now()
+        FROM mailferry.emails, generate_series(1, 1000000) AS n
+    """)
+    site.sql("ANALYZE mailferry.emails")
+    mailbox.deliver_many([*(order(number) for number in range(1, 200)), broken_order()])
+    before = rows_read(site)
+
+    site.drain(expect=1)
+
+    assert site.ids() == list(range(200))
+    assert 200 < rows_read(site) - before < 200_000
+
+
+def test_originals_are_dropped_after_their_time_but_never_a_failed_emails(site, mailbox):
+    site.configure(keep_originals=0.5)
+    mailbox.deliver_many([order(1), broken_order(), order(2)])
+    site.start("run")
+    wait_until(lambda: site.states() == ["acknowledged", "failed", "acknowledged"], 60)
+    wait_until(lambda: len(site.sql("SELECT FROM mailferry.originals")) == 1)
+    kept = site.sql("SELECT state FROM mailferry.originals JOIN mailferry.emails ON id = email_id")
+    assert kept == [{"state": "failed"}]

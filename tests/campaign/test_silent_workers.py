@@ -1,0 +1,56 @@
+"""Moments too brief for the campaign's dice to hit often."""
+
+import asyncio
+
+import pytest
+
+from mailferry.errors import Outage
+from mailferry.store.database import Database
+from tests.campaign.installation import Link
+
+
+@pytest.fixture
+async def database(postgres_url):
+    database = Database(postgres_url)
+    await database.execute("CREATE TABLE position AS SELECT 1 AS uid")
+    yield database
+    await database.close()
+
+
+async def test_a_worker_silent_between_preparing_and_running_a_statement_loses_its_locks(database):
+    free = "SELECT count(*) FROM (SELECT FROM position FOR UPDATE SKIP LOCKED) AS unlocked"
+    with pytest.raises(Outage):
+        async with database.transaction() as silent:
+            await silent.execute("SELECT FROM position FOR UPDATE")
+            await silent.prepare("UPDATE position SET uid = $1")
+            await database.end_stalled_sessions()
+            assert await database.value(free) == 0
+            async with asyncio.timeout(8):
+                while not await database.value(free):
+                    await database.end_stalled_sessions(silence=0)
+            unlocked = True
+    assert unlocked
+
+
+async def test_a_cancellation_is_not_lost_with_the_connection(database):
+    async def work():
+        async with database.connection() as connection:
+            connection.terminate()
+            asyncio.current_task().cancel()
+            await asyncio.sleep(0)
+
+    with pytest.raises(asyncio.CancelledError):
+        await asyncio.create_task(work())
+
+
+async def test_one_silent_connection_condemns_the_rest_of_its_pool(postgres_url):
+    with Link.before(postgres_url) as link:
+        database = Database(link.route(postgres_url), timeout=2)
+        async with database.connection(), database.connection(), database.connection():
+            link.strand()
+        with pytest.raises(Outage):
+            await database.value("SELECT 1")
+        async with database.connection() as first, database.connection() as second:
+            assert [await first.fetchval("SELECT 1"), await second.fetchval("SELECT 2")] == [1, 2]
+        link.cut()
+        await database.close()

@@ -1,0 +1,162 @@
+"""IDLE, the connection budget, throttling, time-outs and the daily bytes."""
+
+import asyncio
+
+import pytest
+
+from mailferry.errors import Outage
+from mailferry.sources.allowance import BudgetSpent, Throttled
+from tests.services import wait_until
+from tests.services.scripted_imap import HANG_UP
+from tests.services.site import order
+
+BACK_OFF = "Request is throttled. Suggested Backoff Time: 299000 milliseconds"
+
+
+async def until(condition):
+    await asyncio.to_thread(wait_until, condition, 30, 0.01)
+
+
+async def test_idle_wakes_the_poller_for_new_mail(reading, watching, mailbox):
+    woken, _ = watching(await reading())
+    await asyncio.wait_for(woken.wait(), 30)  # for mail that came before IDLE began
+    woken.clear()
+    mailbox.deliver(order(1))
+    await asyncio.wait_for(woken.wait(), 30)
+
+
+async def test_idle_is_renewed_and_a_deaf_one_is_found_out(reading, watching, proxy):
+    _, task = watching(await reading(server={"idle_renewal": 0.05, "read_timeout": 1}))
+    await until(lambda: len(proxy.sent("^IDLE")) >= 3)
+    assert proxy.connections == 1
+    proxy.answer("^DONE")
+    with pytest.raises(Outage, match="no answer in time during IDLE"):
+        await task
+
+
+async def test_a_connection_dropped_during_idle_is_noticed(reading, watching, proxy):
+    proxy.answer("^IDLE", "+ idling", HANG_UP)
+    with pytest.raises(Outage, match="closed the connection"):
+        await watching(await reading())[1]
+
+
+async def test_a_server_without_idle_is_only_polled(reading, watching, mailbox, proxy):
+    proxy.hide("IDLE")
+    orders = await reading()
+    await watching(orders)[1]
+    mailbox.deliver(order(1))
+    assert await orders.poll() == [1]
+    assert not proxy.sent("^IDLE")
+
+
+@pytest.mark.parametrize("budget", [2, 3, 5])
+async def test_readers_and_roles_share_one_connection_budget_and_none_starves(
+    budget, reading, watching, mailbox, proxy
+):
+    mailbox.deliver_many(order(n) for n in range(4))
+    options = {"server": {"max_connections": budget}, "batch_size": 1}
+    workers = [await reading(**options) for _ in range(2)]
+    pollers = [*workers, *[await reading(beside=worker, **options) for worker in workers]]
+    pollers.append(await reading(beside=workers[0], server={"max_connections": budget, "read_timeout": 31}))
+    acknowledgers = [await reading(role="acknowledger", **options) for _ in range(2)]
+    for each in pollers:
+        watching(each)
+    await until(lambda: len(proxy.sent("^IDLE")) >= budget - 1 - budget // 2)
+    done = await asyncio.gather(
+        *(each.poll() for each in pollers), *(each.confirm([1], mailbox) for each in acknowledgers)
+    )
+    assert done == [[1, 2, 3, 4]] * 5 + [True] * 2
+    assert proxy.most_logged_in <= budget
+
+
+async def test_polls_reuse_their_connection(reading, mailbox, proxy):
+    orders = await reading()
+    for uid in (1, 2, 3):
+        mailbox.deliver(order(uid))
+        assert await orders.poll() == [uid]
+    assert proxy.connections == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "answer"),
+    [
+        ("^LOGIN", [f"TAG NO {BACK_OFF}"]),
+        ("^UID SEARCH", [f"TAG BAD {BACK_OFF}"]),
+        (r"BODY\.PEEK\[\]", [f"TAG NO {BACK_OFF}"]),
+        (r"BODY\.PEEK\[\]", [f"* BYE {BACK_OFF}", HANG_UP]),
+        (r"BODY\.PEEK\[\]", ["* BYE [OVERQUOTA] Account exceeded command or bandwidth limits.", HANG_UP]),
+    ],
+)
+async def test_a_throttle_hint_pauses_every_worker_and_blames_no_email(command, answer, reading, mailbox, proxy):
+    mailbox.deliver(order(1))
+    proxy.answer(command, *answer, times=1)
+    orders, acknowledger = await reading(), await reading(role="acknowledger")
+    with pytest.raises(Throttled) as raised:
+        await orders.poll()
+    assert raised.value.retry_after in (299, 300)
+    connections = proxy.connections
+    with pytest.raises(Throttled):
+        await acknowledger.confirm([1], mailbox)
+    assert (proxy.connections, await orders.states()) == (connections, {})
+    await orders.database.execute("UPDATE mailferry.accounts SET paused_until = now()")
+    assert await orders.poll() == [1]
+
+
+async def test_a_server_that_never_greets_times_out(reading, proxy):
+    proxy.rewrite(rb"^\* OK.*", b"")
+    with pytest.raises(Outage, match="no answer in time"):
+        await (await reading(server={"connect_timeout": 0.1})).poll()
+
+
+@pytest.mark.parametrize("command", ["UID STORE", "UID MOVE"])
+@pytest.mark.parametrize("answer", [[], [HANG_UP]])
+async def test_silence_or_a_dropped_socket_fails_the_command_and_the_next_try_works(
+    command, answer, reading, mailbox, proxy
+):
+    mailbox.create("Done")
+    mailbox.deliver(order(1))
+    proxy.answer(command, *answer, times=1)
+    with pytest.raises(Outage, match=command):
+        hasty = await reading(server={"read_timeout": 30 if answer else 1}, on_success={"move_to": "Done"})
+        await hasty.confirm([1], mailbox)
+    assert await hasty.confirm([1], mailbox)
+    assert mailbox.flags("Done") == {1: {"\\Seen"}}
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        lambda proxy: proxy.answer("^LOGIN", "TAG NO [UNAVAILABLE] Maximum number of connections exceeded", times=1),
+        lambda proxy: proxy.answer("^LOGIN", "TAG NO [ALERT] Too many simultaneous connections. (Failure)", times=1),
+        lambda proxy: proxy.rewrite(rb"^\* OK.*", b"* BYE Too many connections\r\n", times=1),
+    ],
+)
+async def test_a_full_server_is_an_outage_and_not_a_wrong_password(script, reading, proxy):
+    script(proxy)
+    orders = await reading()
+    with pytest.raises(Outage, match="connections"):
+        await orders.poll()
+    assert await orders.poll() == []
+
+
+async def test_daily_bytes_stop_downloads_until_the_next_day(reading, mailbox, proxy):
+    email = order(1)
+    mailbox.deliver_many([email] * 4)
+    server = {"daily_bytes": int(2.5 * len(email))}
+    orders = await reading(server=server)
+    for each in (orders, await reading(server=server)):
+        with pytest.raises(BudgetSpent, match="midnight"):
+            await each.poll()
+    assert (proxy.downloaded(), await orders.states()) == ([1, 2], {1: "open", 2: "open"})
+    await orders.database.execute("UPDATE mailferry.accounts SET day = day - 1")
+    assert await orders.poll() == [3, 4]
+
+
+async def test_daily_bytes_count_what_was_handed_over(reading, mailbox, proxy):
+    mailbox.deliver(email := order(1))
+    proxy.rewrite(rb"RFC822.SIZE \d+", b"RFC822.SIZE 9000")
+    proxy.answer(r"BODY\.PEEK\[\]", "TAG OK done", times=2)
+    orders = await reading(server={"daily_bytes": 10_000})
+    assert [await orders.poll() for _ in range(3)] == [[], [], [1]]
+    spent = "SELECT bytes_today FROM mailferry.accounts WHERE name LIKE $1 || '@%'"
+    assert await orders.database.value(spent, mailbox.username) == len(email)
