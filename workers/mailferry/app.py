@@ -148,6 +148,8 @@ async def _serve(role: Stage, plan: Plan, urls: ServiceUrls, listeners: "Sequenc
 async def _work(member: Member, plan: Plan, urls: ServiceUrls, health: Health, gauges: Gauges) -> None:
     await member.join()
     chores = [asyncio.create_task(every(HEARTBEAT, health.heartbeat)), asyncio.create_task(gauges.keep_fresh())]
+    if not plan.until_idle:
+        chores.append(asyncio.create_task(every(120, partial(member.database.warm, 3))))
     try:
         match member.role:
             case "poller":

@@ -74,7 +74,7 @@ class Reader(Reading):
     """Time between polls. IDLE wakes the poller sooner."""
     batch_size: int = Field(500, gt=0)
     """The most emails in one message. A backlog drains without waiting between batches."""
-    max_open_emails: int = Field(4000, gt=0)
+    max_open_emails: int = Field(10_000, gt=0)
     """Stop taking mail while this many emails are in flight."""
     max_open_bytes: Size = 200_000_000
     """Stop taking mail while this much is in flight."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import asyncpg
@@ -32,6 +32,7 @@ _END_STALLED = """
             WHEN 'ClientRead' THEN xact_start < query_start
             WHEN 'ClientWrite' THEN backend_xid IS NOT NULL END
 """
+_ARRAYS = ", ".join(f"NULL::{kind}[]" for kind in ("bigint", "int", "bool", "uuid", "bytea", "timestamptz", "jsonb"))
 
 
 def quote(identifier: str) -> str:
@@ -99,6 +100,13 @@ class Database:
                 raise
             if await connection.execute("COMMIT") != "COMMIT":
                 raise RuntimeError("an SQL error was swallowed inside a transaction")
+
+    async def warm(self, connections: int) -> None:
+        """Opens connections ahead of a burst of mail, and has them learn the array types, which costs a query each."""
+        async with AsyncExitStack() as stack:
+            for _ in range(connections):
+                connection = await stack.enter_async_context(self.connection())
+                await connection.fetch(f"SELECT {_ARRAYS}")
 
     async def end_stalled_sessions(self, silence: float = _SILENCE) -> None:
         """Frees the locks of workers that went silent in the middle of a statement. Their work rolls back."""
