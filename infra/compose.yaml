@@ -2,7 +2,7 @@
 name: mailferry
 
 x-environment: &environment
-  MAILFERRY_POSTGRES_URL: postgresql://mailferry:${POSTGRES_PASSWORD:?set it to letters and digits}@postgres/mailferry
+  MAILFERRY_POSTGRES_URL: postgresql://mailferry:${POSTGRES_PASSWORD:?set it to letters and digits}@postgres/mailferry?sslmode=disable
   MAILFERRY_AMQP_URL: amqp://mailferry:${RABBITMQ_PASSWORD:?set it to letters and digits}@rabbitmq/
   OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-}
 

@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from mailferry.errors import Outage
+from mailferry.operations.ledger import connected_broker
+from mailferry.store.database import Database
 from mailferry.writers import Destinations
 from tests.integration.writers.samples import email, open_writer, table
 
@@ -74,3 +76,25 @@ async def test_a_certificate_is_trusted_only_through_ca_file_and_for_its_own_hos
         await open_writer(destinations, trusting).check()
         assert await open_writer(destinations, trusting).write(sent) == {}
         await destinations.close()
+
+
+async def test_the_ledger_is_trusted_only_through_its_authority_and_for_its_own_host(postgres_url, tmp_path):
+    async with behind_tls(postgres_url, "postgresql", tmp_path) as url:
+        trusting = f"{url}?sslrootcert={tmp_path / 'ca.pem'}"
+        for doubting in (f"{url}?sslmode=require", trusting.replace("127.0.0.1", "localhost")):
+            with pytest.raises(Outage, match="certificate is not trusted"):
+                await Database(doubting).value("SELECT 1")
+        ledger = Database(trusting)
+        assert await ledger.value("SELECT 1") == 1
+        await ledger.close()
+
+
+async def test_the_broker_is_trusted_only_through_its_authority_and_for_its_own_host(amqp_url, tmp_path):
+    async with behind_tls(amqp_url, "amqps", tmp_path) as url:
+        trusting = f"{url}?cafile={tmp_path / 'ca.pem'}"
+        for doubting in (url, trusting.replace("127.0.0.1", "localhost")):
+            with pytest.raises(Outage, match="certificate"):
+                async with connected_broker(doubting, declare=False):
+                    pass
+        async with connected_broker(trusting, declare=False) as broker:
+            assert broker.connected

@@ -5,7 +5,7 @@ import pytest
 from pydantic import ValidationError
 
 from mailferry.config.writers import FieldSelection
-from mailferry.writers.postgres.connecting import verified
+from mailferry.store.tls import verified
 from mailferry.writers.selection import Selection
 from tests.integration.writers.samples import OPTIONS, USUAL_EML
 
@@ -62,10 +62,10 @@ def test_field_selection(options, expected):
         ("postgresql://db.example/shop", ["verify-full"]),
         ("postgresql://db.example/shop?sslmode=require", ["verify-full"]),
         ("postgresql://db.example/shop?sslmode=disable", ["disable"]),
+        ("postgresql://localhost:5432,db.example:5432/shop", ["verify-full"]),
         ("postgresql://127.0.0.1/shop", None),
         ("postgresql:///shop?host=/run/postgresql", None),
     ],
 )
 def test_a_database_on_another_machine_is_verified_unless_its_url_opts_out(url, mode):
-    options = OPTIONS.validate_python({"type": "postgres", "table": "t"})
-    assert parse_qs(urlsplit(verified(url, options)).query).get("sslmode") == mode
+    assert parse_qs(urlsplit(verified(url)).query).get("sslmode") == mode

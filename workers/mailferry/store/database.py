@@ -9,6 +9,7 @@ import asyncpg
 from asyncpg.pool import PoolConnectionProxy
 
 from mailferry.errors import ConfigError, Outage
+from mailferry.store.tls import tls_fault, verified
 
 if TYPE_CHECKING:
     Connection = PoolConnectionProxy[asyncpg.Record]
@@ -43,10 +44,10 @@ class Database:
     """Connects on first use. `name` says which database this is in errors; the URL is a secret."""
 
     def __init__(self, url: str, name: str = "the ledger's database", size: int = 6, timeout: float = 30) -> None:
-        self.url = url
+        self.url = verified(url)
         self.name = name
         self._pool = asyncpg.create_pool(
-            url,
+            self.url,
             min_size=0,
             max_size=size,
             timeout=CONNECT_TIMEOUT,
@@ -75,7 +76,8 @@ class Database:
                 raise
             raise Outage(f"{self.name} is unavailable: {error.args[0]}") from None
         except (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
-            raise Outage(f"{self.name} is unavailable: {str(error) or 'it did not answer in time'}") from None
+            fault = tls_fault(error) or str(error) or "it did not answer in time"
+            raise Outage(f"{self.name} is unavailable: {fault}") from None
 
     async def _acquire(self) -> Connection:
         try:

@@ -16,7 +16,7 @@ from mailferry.writers.clients import Clients
 from mailferry.writers.feed import Feed
 from mailferry.writers.postgres import target as targets
 from mailferry.writers.postgres.cells import sql_type
-from mailferry.writers.postgres.connecting import database_for, tls_outage
+from mailferry.writers.postgres.connecting import database_for
 from mailferry.writers.postgres.copying import Part, Plan, copy, is_bad_data, make_plan, refusal
 from mailferry.writers.postgres.merging import Merge, key_columns
 from mailferry.writers.postgres.stalls import transaction
@@ -191,8 +191,6 @@ class PostgresWriter:
                 raise Outage(f"{error.args[0]}. It changed just now, or the ledger is not migrated.") from None
             except (asyncpg.SyntaxOrAccessError, asyncpg.FeatureNotSupportedError) as error:
                 raise ConfigError(f"cannot fill {self._described}: {error.args[0]}.") from None
-            except (Outage, ConfigError) as error:
-                raise tls_outage(error) or error from None
 
     async def check(self) -> None:
         async with self._database() as database, database.connection() as connection:
