@@ -197,4 +197,15 @@ async def clear_owed(database: Database, reader: str, done: Sequence[Located], *
             [email.id for email in done], [email.state for email in done],
             [f"{email.uidvalidity or ''}:{email.uidl}" for email in done], moved,
         )  # fmt: skip
+        if moved:  # for the folder's other readers too, or they would import it again when it is moved back
+            await connection.execute(
+                """
+                UPDATE mailferry.emails AS theirs SET moved = true
+                FROM mailferry.emails AS own JOIN mailferry.readers AS peer USING (mailbox, uidvalidity)
+                WHERE own.id = ANY($1) AND own.moved
+                    AND (theirs.reader, theirs.epoch, theirs.uid) = (peer.name, peer.epoch, own.uid)
+                    AND (theirs.state IN ('acknowledged', 'failed') AND NOT theirs.moved) IS TRUE
+                """,
+                [email.id for email in done],
+            )
         await _advance(connection, reader)
