@@ -29,6 +29,8 @@ _TABLE = """
 
 
 class Link(Proxy):
+    passes_on_closing = True
+
     def __init__(self, target_port: int, **options) -> None:
         self._stranded: set = set()
         super().__init__(target_port, **options)
@@ -47,7 +49,7 @@ class Link(Proxy):
                     sink.sendall(chunk)
 
             def shutdown(self, how: int) -> None:
-                if sink not in link._stranded:
+                if link.passes_on_closing and sink not in link._stranded:
                     sink.shutdown(how)
 
         super()._deliver(wire, source, Sink())

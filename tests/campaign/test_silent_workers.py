@@ -54,3 +54,18 @@ async def test_one_silent_connection_condemns_the_rest_of_its_pool(postgres_url)
             assert [await first.fetchval("SELECT 1"), await second.fetchval("SELECT 2")] == [1, 2]
         link.cut()
         await database.close()
+
+
+async def test_a_session_ended_inside_a_transaction_is_not_asked_to_roll_back(database, caplog):
+    """The server's last words have arrived, and the end of the connection has not."""
+    with Link.before(database.url) as link:
+        link.passes_on_closing = False
+        doomed = Database(link.route(database.url))
+        with pytest.raises(Outage):
+            async with doomed.transaction() as connection:
+                await database.execute("SELECT pg_terminate_backend($1, 5000)", connection.get_server_pid())
+                await asyncio.sleep(0.2)
+                await connection.copy_to_table("position", source=memoryview(b"2\n"))
+        await doomed.close()
+        link.cut()
+    assert "active transaction" not in caplog.text

@@ -62,8 +62,8 @@ class Database:
             connection = await self._acquire()
             try:
                 yield connection
-            except (TimeoutError, asyncio.CancelledError) as error:
-                # Cancelling the query would wait for a server that may never answer.
+            except (TimeoutError, asyncio.CancelledError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
+                # Cancelling the query, or rolling back, would wait for a server that may never answer.
                 with suppress(asyncpg.InterfaceError):  # it has closed already, which must not hide a cancellation
                     connection.terminate()
                 if isinstance(error, TimeoutError):  # after a failover, each of the others would take as long to fail
