@@ -10,6 +10,7 @@ from typing import Any
 from aio_pika import RobustConnection, RobustQueue
 from aiormq.exceptions import ChannelInvalidStateError
 from faststream import AckPolicy
+from faststream.exceptions import IncorrectState
 from faststream.rabbit import Channel, ExchangeType, QueueType, RabbitBroker, RabbitExchange, RabbitQueue
 from yarl import URL
 
@@ -21,7 +22,7 @@ from mailferry.telemetry.tracing import trace_headers
 
 DELIVERY_LIMIT = 4
 _TIMEOUT = 15
-_FAILURES: tuple[type[BaseException], ...] = (*BROKER_ERRORS, asyncio.CancelledError)
+_FAILURES: tuple[type[BaseException], ...] = (*BROKER_ERRORS, IncorrectState, asyncio.CancelledError)
 _EVENTS = RabbitExchange(EVENTS_EXCHANGE, type=ExchangeType.TOPIC, durable=True)
 
 
@@ -149,9 +150,13 @@ class Broker:
 
     async def close(self) -> None:
         """Lets the batches in hand finish; the broker takes back any that do not."""
-        with suppress(Outage):
-            async with self._outage_on_failure():
-                await self._rabbit.stop()
+        connection, self._connection = self._connection, None
+        if connection:
+            # When it cannot cancel a consumer, FastStream raises a group and leaves the connection to reconnect.
+            for step in (self._rabbit.stop, connection.close):
+                with suppress(Outage, ExceptionGroup):
+                    async with self._outage_on_failure():
+                        await step()
 
     async def _publish(self, body: bytes, event_type: str | None, **route: Any) -> None:
         async with self._outage_on_failure():
