@@ -25,6 +25,10 @@ from tests.services import wait_until
 
 _AT_ONCE = 3
 _AWAY = (psycopg.OperationalError, psycopg.errors.UndefinedTable)
+# An outage is a warning, in which Postgres and asyncpg may say "unexpected" too. Ours goes on to name a place.
+_SURPRISE = re.compile(r"(?: ERROR | CRITICAL |unexpected \w+ at |Traceback).*")
+# asyncpg abandons a future of its own when a COPY starts on a session that the server has just ended.
+_ABANDONED = re.compile(r".*asyncio reported a problem .*: ConnectionDoesNotExistError at $", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ class Campaign:
             self._checks.look()
             self._checks.conclude()
             for worker in site.workers:
-                surprises = re.findall(r"(?:unexpected |Traceback|never retrieved).*", worker.log.read_text())
+                surprises = _SURPRISE.findall(_ABANDONED.sub("", worker.log.read_text()))
                 findings.note("unexpected error in a log", worker.role, surprises)
             self._outcome.figures = self._figures(recovery)
         return self._outcome
