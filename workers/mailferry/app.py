@@ -1,7 +1,6 @@
 """The wiring: builds a worker of each role, and runs one or all of them."""
 
 import asyncio
-import gc
 import logging
 import signal
 import time
@@ -27,6 +26,7 @@ from mailferry.stages.member import HEARTBEAT, Member
 from mailferry.stages.parser.stage import Parser
 from mailferry.stages.patience import every
 from mailferry.stages.poller import Poller
+from mailferry.stages.runtime import tune_for_batches
 from mailferry.stages.writer import WriterStage
 from mailferry.store import workers
 from mailferry.store.database import Database
@@ -84,7 +84,7 @@ def run_all(plan: Plan, urls: ServiceUrls) -> int:
 def run_worker(role: Stage, plan: Plan, urls: ServiceUrls, listeners: "Sequence[Listener] | None" = None) -> int:
     """Unless it is given `listeners`, it listens where the environment says."""
     configure_logs(role)
-    gc.set_threshold(50_000)  # batches are many short-lived objects without cycles
+    tune_for_batches()
     try:
         with telemetry(role, plan.telemetry):
             uvloop.run(_serve(role, plan, urls, _public_listeners(plan) if listeners is None else listeners))

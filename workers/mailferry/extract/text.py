@@ -29,7 +29,8 @@ def decode_text(data: bytes, *, configured: tuple[str, ...] = (), declared: str 
 def as_utf8(data: bytes, configured: tuple[str, ...], declared: str) -> tuple[bytes, str]:
     """As decode_text, for readers that work on bytes."""
     text, encoding = decode_text(data, configured=configured, declared=declared)
-    return text.encode(errors="replace"), encoding
+    unchanged = encoding == "utf-8" and not data.startswith(codecs.BOM_UTF8)
+    return data if unchanged else text.encode(errors="replace"), encoding
 
 
 def _candidates(data: bytes, configured: tuple[str, ...], declared: str) -> Iterator[webencodings.Encoding]:

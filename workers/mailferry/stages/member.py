@@ -39,6 +39,9 @@ class Member:
 
     async def heartbeat(self) -> None:
         await workers.heartbeat(self.database, self.id, self.role, self.polls)
+        await self.read_settings()
+
+    async def read_settings(self) -> None:
         if (settings := await readers.stored_settings(self.database)) != self._settings:
             self.configuration, self._settings = self._file.configuration(settings), settings
 

@@ -1,7 +1,7 @@
 """Connections to a Postgres database, with time limits, and with every failure to reach it turned into an Outage."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -109,6 +109,14 @@ class Database:
             for _ in range(connections):
                 connection = await stack.enter_async_context(self.connection())
                 await connection.fetch(f"SELECT {_ARRAYS}")
+
+    async def listen(self, channel: str, heard: Callable[[], None]) -> None:
+        """Returns when the connection is lost. Only a shortcut: behind pgbouncer, nothing may ever be heard."""
+        lost = asyncio.Event()
+        async with self.connection() as connection:
+            connection.add_termination_listener(lambda _: lost.set())
+            await connection.add_listener(channel, lambda *_: heard())
+            await lost.wait()
 
     async def end_stalled_sessions(self, silence: float = _SILENCE) -> None:
         """Frees the locks of workers that went silent in the middle of a statement. Their work rolls back."""

@@ -1,7 +1,7 @@
 """Each reader's row: how far it has scanned, and the writes to its position that are not the acknowledger's."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import date, datetime
 from typing import Any, Literal
@@ -62,6 +62,11 @@ async def enrol(database: Database, names: Sequence[str]) -> None:
 async def stored_settings(database: Database) -> dict[str, dict[str, Any]]:
     rows = await database.fetch("SELECT name, settings FROM mailferry.readers WHERE settings <> '{}'")
     return {row["name"]: json.loads(row["settings"]) for row in rows}
+
+
+async def listen_for_changes(database: Database, heard: Callable[[], None]) -> None:
+    """Of a revision or a setting, which a trigger announces."""
+    await database.listen("mailferry_readers", heard)
 
 
 async def begin_scan(database: Database, name: str, lease: str) -> Scan:

@@ -25,7 +25,8 @@ _VALUES = re.compile(_VALUE, re.DOTALL)
 _ITEMS = re.compile(rb"([\w.-]++\[?)(?:(?<=\[)[^\]]*+\][^ ]*+)? ++(" + _VALUE + b")", re.DOTALL)
 _STRINGS = re.compile(QUOTED + rb"|\{\d+\}")
 _ESCAPE = re.compile(rb"\\(.)")
-_FETCH = re.compile(rb"\d+ FETCH \(", re.IGNORECASE)
+# Every session is told of each flag that an acknowledger sets, so those lines outnumber the answers.
+_FETCH = re.compile(rb"\d+ FETCH \((?!FLAGS \([^)]*\)\)$)", re.IGNORECASE)
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 MOST_UIDS = 500
 """In one command, which keeps it under the 8 kB and 1,000 emails that servers allow."""

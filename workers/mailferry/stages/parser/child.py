@@ -10,6 +10,7 @@ import struct
 import sys
 
 from mailferry.stages.parser.parsing import Job, parse
+from mailferry.stages.runtime import tune_for_batches
 
 NUMBER = struct.Struct("Q")
 
@@ -24,7 +25,7 @@ def main(progress_descriptor: int) -> None:
     os.dup2(2, 1)
     progress = mmap.mmap(progress_descriptor, NUMBER.size)
     gc.freeze()
-    gc.set_threshold(50_000)
+    tune_for_batches()
 
     def starting(place: int) -> None:
         NUMBER.pack_into(progress, 0, place)

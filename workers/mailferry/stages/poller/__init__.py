@@ -8,7 +8,7 @@ from mailferry.stages.member import HEARTBEAT, Member
 from mailferry.stages.patience import every
 from mailferry.stages.poller.follower import Follower
 from mailferry.stages.poller.rescuer import Rescuer
-from mailferry.store import cleaning, workers
+from mailferry.store import cleaning, readers, workers
 
 
 class Poller:
@@ -22,18 +22,21 @@ class Poller:
 
     async def run(self) -> None:
         rescuer = Rescuer(self._member, self._followers.keys())
+        database, changed = self._member.database, asyncio.Event()
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(every(HEARTBEAT, self._follow_leases))
+                tasks.create_task(every(HEARTBEAT, self._follow_leases, changed))
+                tasks.create_task(every(HEARTBEAT, lambda: readers.listen_for_changes(database, changed.set)))
                 tasks.create_task(every(0.5, rescuer.send_due))
                 tasks.create_task(every(0.5, rescuer.send_lost))
                 tasks.create_task(every(1, self._clean))
-                tasks.create_task(every(5, self._member.database.end_stalled_sessions))
+                tasks.create_task(every(5, database.end_stalled_sessions))
         finally:
             await asyncio.gather(*(follower.stop() for follower in self._followers.values()))
             await self._sources.close()
 
     async def _follow_leases(self) -> None:
+        await self._member.read_settings()
         member, configuration = self._member, self._member.configuration
         accounts = {name: configuration.servers[configuration.readers[name].server].account for name in member.polls}
         revisions = await workers.share_leases(member.database, member.id, accounts)

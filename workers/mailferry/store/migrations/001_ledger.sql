@@ -41,6 +41,12 @@ CREATE TABLE mailferry.readers (
     overtaken_at timestamptz                    -- the latest dispatch to have come through the whole pipeline
 );
 
+-- Saves pollers waiting for their next heartbeat to learn of a reset, a replay or a setting.
+CREATE FUNCTION mailferry.announce_change() RETURNS trigger LANGUAGE plpgsql AS $$
+    BEGIN NOTIFY mailferry_readers; RETURN NULL; END $$;
+CREATE TRIGGER changed AFTER UPDATE OF revision, settings ON mailferry.readers
+    EXECUTE FUNCTION mailferry.announce_change();
+
 CREATE TABLE mailferry.emails (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     import_id uuid NOT NULL DEFAULT gen_random_uuid(),
