@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from mailferry.extract.header_text import header_text, plain_text
 
-_QUOTED = r'"(?:[^"\\]++|\\.?)*+'
+_QUOTED = r'"(?>[^"\\]++|\\.?)*+'
 # An encoded word is one token, whatever punctuation its sender left in it.
 _TOKEN = re.compile(rf'{_QUOTED}"?|=\?[^?\s]*+\?[bBqQ]\?[^?]*+\?=|[(<>,:;]|\s++|[^"(<>,:;\s=]++|=', re.ASCII)
 _COMMENT_MARK = re.compile(r"\\.|[()]")
-_ADDRESS = re.compile(rf'(?:{_QUOTED}"|[^\s@"<>]++)++(?:@[^\s@"<>]++)?', re.ASCII)
+_ADDRESS = re.compile(rf'(?>{_QUOTED}"|[^\s@"<>]++)++(?:@[^\s@"<>]++)?', re.ASCII)
 _QUOTED_PAIR = re.compile(r"\\(.)")
 _LONGEST_REMEMBERED = 500
 

@@ -18,8 +18,8 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _LINE_BREAKS = re.compile(r"[\r\n]+")
 _PARAMETER = re.compile(
     r"""(?<![^\s;"]) ([^\s=;"]++) \s*+ = \s*+
-    (?: " ((?: [^"\\]++ | \\.? | "(?! \s*+ (?: [;(] | $ | [\w*-]++= )) )*+) "?
-      | ((?: [^;\s]++ | \s++(?! (?:name|filename|charset|boundary|format)[*\d]*+= ) )*+) )""",
+    (?: " ((?> [^"\\]++ | \\.? | "(?! \s*+ (?: [;(] | $ | [\w*-]++= )) )*+) "?
+      | ((?> [^;\s]++ | \s++(?! (?:name|filename|charset|boundary|format)[*\d]*+= ) )*+) )""",
     re.VERBOSE | re.ASCII | re.IGNORECASE,
 )
 # Other backslashes are kept, since they are more often part of a Windows path than an escape.

@@ -7,7 +7,7 @@ from mailferry.extract.addresses import NOBODY, mailboxes
 from mailferry.extract.header_text import file_name, header_text, plain_text
 
 _LINE_FEED = 10
-_TIDY_BLOCK = re.compile(rb"((?:[\w-]++:.*+\n(?:[ \t].*+\n)*+)*+)\r?\n")
+_TIDY_BLOCK = re.compile(rb"((?>[\w-]++:.*+\n(?>[ \t].*+\n)*+)*+)\r?\n")
 _BLANK_LINE = re.compile(rb"^\r?\n", re.MULTILINE)
 _LINE = re.compile(rb".+\n?")
 _FIELD_START = re.compile(rb"[\w.!#$%&*+/^`|~-]++[ \t]*+:")

@@ -9,7 +9,7 @@ _ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 _SPACE = b" \t\r\n"
 _NOT_BASE64 = bytes(set(range(256)) - set(_ALPHABET + b"="))
 # Clean base64, then the blank line or padding after which a list server or virus scanner put its own words.
-_BEFORE_FOOTER = re.compile(rb"(?:[A-Za-z0-9+/]++=*+[ \t]*+\r?\n)++(?:(?<==\n)|(?<==\r\n)|(?=\r?\n))")
+_BEFORE_FOOTER = re.compile(rb"(?>[A-Za-z0-9+/]++=*+[ \t]*+\r?\n)++(?:(?<==\n)|(?<==\r\n)|(?=\r?\n))")
 _PADDED_SOFT_BREAK = re.compile(rb"=[ \t]++(?=\r?\n)")
 _UU_BEGIN = re.compile(rb"^begin(-base64)? [0-7]{3,4} +(\S.*)\n", re.MULTILINE)
 _UU_END = re.compile(rb"^(?:end|====)[ \t]*\r?$", re.MULTILINE)

@@ -8,7 +8,7 @@ from mailferry.extract.formats.grid import NATIVE
 
 def all_match(cell: str) -> Callable[[str], object]:
     """Tests cells that are each followed by a tab. Empty ones pass."""
-    return re.compile(rf"(?:(?:{cell})?\t)*+").fullmatch
+    return re.compile(rf"(?>(?:{cell})?\t)*+").fullmatch
 
 
 class Ambiguous(Exception):

@@ -12,7 +12,7 @@ from mailferry.extract.formats.plan import Plan
 from mailferry.extract.text import UNDECODABLE, as_utf8
 
 # A start that can only be plain text, so that most files need no closer look.
-_PLAIN_START = re.compile(rb'(?:\xef\xbb\xbf)?+(?!(?i:BEGIN:)|GIF8|RIFF)"?[A-Za-z][ -~\t]{7}').match
+_PLAIN_START = re.compile(rb'(?>\xef\xbb\xbf)?+(?!(?i:BEGIN:)|GIF8|RIFF)"?[A-Za-z][ -~\t]{7}').match
 _FILLED = re.compile(rb"[^\s\0]").search
 
 

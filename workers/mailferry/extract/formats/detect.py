@@ -41,7 +41,7 @@ _CONTROL = re.compile(rb"[\0-\x08\x0e-\x19]")
 _MARKUP = re.compile(
     rb"\s*+(?:(?P<json>\{\s*+[\"'}]|\[\s*+(?:[\[{\]\"]|(?:-?\d[\d.eE+-]*|true|false|null)\s*[,\]])"
     rb"|(?://.*\s*|/\*.*?\*/\s*)[\[{])"
-    rb"|(?:<\?.*?\?>\s*+|<!--(?s:.*?)-->\s*+)*+"
+    rb"|(?><\?.*?\?>\s*+|<!--(?s:.*?)-->\s*+)*+"
     rb"(?:(?P<html><(?i:!doctype\s+html|html|head|body|meta|style|div|span|br|p|h[1-6]|font|center|link)[\s/>]"
     rb"|<(?i:table)\b[^>]*>\s*<(?i:t[rdh]|thead|tbody|caption|col|colgroup)[\s>])"
     rb"|(?P<xml><(?:!DOCTYPE|[^\s<>!?,;@]+(?:\s[^<>]*)?>(?![,;\t|]))))"

@@ -65,7 +65,7 @@ def _evident_widths(lines: list[str], plan: Plan) -> list[int]:
         ink = 0
         for line in filled:
             ink |= int.from_bytes(line.encode("ascii", "replace").replace(b" ", b"\0"), "little")
-        spans = [column.span() for column in re.finditer(rb"[^\0]++(?:\0[^\0]++)*+", ink.to_bytes(longest, "little"))]
+        spans = [column.span() for column in re.finditer(rb"[^\0]++(?>\0[^\0]++)*+", ink.to_bytes(longest, "little"))]
         headings = [filled[0][start:end].strip() for start, end in spans]
         if all(heading and "  " not in heading for heading in headings):
             starts = [start for start, _ in spans]

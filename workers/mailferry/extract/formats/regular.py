@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from mailferry.extract.formats.dialect import Dialect
 
-_EMPTY_ROW = re.compile(rb"\n(?:[\t ]|\\t)*+\n")
+_EMPTY_ROW = re.compile(rb"\n(?>[\t ]|\\t)*+\n")
 _NOT_SEPARATORS = bytes(set(range(256)) - set(b"\t\n\r"))
 _QUOTE, _BACKSLASH, _TAB, _CR = b'"\\\t\r'
 

@@ -33,7 +33,7 @@ _NEAR_COLUMN = re.compile(rb"""r=["']([A-Z])\d+["'][^>]*+(?<!/)>(?!</)""")
 _FORMULA_START = re.compile(rb"\s*<(?:\w+:)?(?=f[\s/>])")
 _XLSX_TAG = re.compile(rb"""<(?:\w+:)?(row|c)\b(?:[^>]*?\br=["']([A-Z]*)(\d+))?[^>]*>""")
 _ODS_TAG = re.compile(
-    rb"<table:(table|table-row|table-cell|covered-table-cell)(?=[\s/>])((?:[^>\"]++|\"[^\"]*+\")*+)>"
+    rb"<table:(table|table-row|table-cell|covered-table-cell)(?=[\s/>])((?>[^>\"]++|\"[^\"]*+\")*+)>"
     rb"(?:\s*<text:p(>[^<]*|/))?"
 )
 _ODS_REPEAT = re.compile(rb'-repeated="(\d+)"')

@@ -5,14 +5,14 @@ import re
 from mailferry.extract.headers import part_name
 from mailferry.sources.imap.syntax import QUOTED, parenthesised, unquoted
 
-_PIECES = {b"string": QUOTED, b"pairs": rb"(?:\((?:%s[ ]%s[ ]?)*+\)|NIL)" % (QUOTED, QUOTED), b"list": parenthesised(4)}
+_PIECES = {b"string": QUOTED, b"pairs": rb"(?:\((?>%s[ ]%s[ ]?)*+\)|NIL)" % (QUOTED, QUOTED), b"list": parenthesised(4)}
 _PART = re.compile(
     rb"""
     \(+ "([^"]*+)" [ ] "([^"]*+)" [ ] (%(pairs)s)            # type, subtype, parameters
-    (?: [ ] (?:NIL|%(string)s) ){3} (?: [ ] \d++ ){1,2}+      # id, description, encoding, size, lines
+    (?: [ ] (?:NIL|%(string)s) ){3} (?> [ ] \d++ ){1,2}+      # id, description, encoding, size, lines
     [ ] (?:NIL|%(string)s) [ ] (?: NIL | \( %(string)s [ ] (%(pairs)s) \) )  # MD5, disposition
-    (?: (?: [^()"]++ | %(string)s | %(list)s )*+ \) )         # further extensions
-    (?: [ ]? %(string)s (?: [^()"]++ | %(string)s | %(list)s )*+ \) )*+ [ ]?  # the multiparts that end here
+    (?: (?> [^()"]++ | %(string)s | %(list)s )*+ \) )         # further extensions
+    (?> [ ]? %(string)s (?> [^()"]++ | %(string)s | %(list)s )*+ \) )*+ [ ]?  # the multiparts that end here
     | (.+)
     """
     % _PIECES,

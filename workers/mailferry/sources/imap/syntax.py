@@ -9,14 +9,14 @@ from typing import Any
 
 from mailferry.sources.imap.protocol import Line
 
-QUOTED = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+QUOTED = rb'"[^"\\]*+(?>\\.[^"\\]*+)*+"'
 """Replies are taken apart by regular expressions: a loop over their tokens would cost more than all else in a poll."""
 
 
 def parenthesised(depth: int) -> bytes:
     """The pattern of a list, nested no deeper than this."""
     inner = b"|" + parenthesised(depth - 1) if depth > 1 else b""
-    return rb'\((?:[^()"]++|' + QUOTED + inner + rb")*+\)"
+    return rb'\((?>[^()"]++|' + QUOTED + inner + rb")*+\)"
 
 
 # A list that is unbalanced or too deep takes the rest of the line, so that no text in it passes for an item.
