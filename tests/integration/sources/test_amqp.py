@@ -6,10 +6,13 @@ import json
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from aio_pika import Message
+from pamqp import encode
 
 from mailferry.config.reading import Reading
 from mailferry.errors import ConfigError, Outage
@@ -20,6 +23,7 @@ from mailferry.store import arrivals
 from mailferry.store.readers import Superseded
 from tests.integration.sources.feeds import Queue
 from tests.integration.sources.polling import column
+from tests.integration.writers.test_tls import behind_tls
 from tests.services import Proxy, wait_until
 from tests.services.site import broken_order, order
 
@@ -217,3 +221,32 @@ async def test_mistakes_in_the_set_up_are_named(polling, queue):
     ]:
         with pytest.raises(ConfigError, match=message):
             await polling.open(queue.server | mistake).check(lambda _: None)
+
+
+async def test_properties_that_the_client_cannot_decode_block_no_queue(polling, queue, monkeypatch):
+    as_written = {
+        "timestamp": lambda _: time.time_ns().to_bytes(8),
+        "shortstr": lambda text: b"\2\xff\xfe" if text == "binary" else encode.short_string(text),
+        "table": lambda table: encode.field_table(table).replace(b"binary", b"\xff" * 6),
+    }
+    with monkeypatch.context() as patch:
+        for kind, encoder in as_written.items():
+            patch.setitem(encode.METHODS, kind, encoder)
+        queue.deliver([order(1)], message_id="binary", timestamp=1, headers={"binary": 1})
+    queue.deliver([order(2)], message_id="next")
+    polling.open(queue.server)
+    assert [(row["uidl"], row["state"]) for row in await polling.poll()] == [("fffe", "open"), ("next", "open")]
+
+
+async def test_the_brokers_certificate_and_name_are_verified(polling, queue, tmp_path):
+    queue.deliver([email := order(1)])
+    async with behind_tls(queue.url, "amqps", tmp_path) as url:
+        server = queue.server | {"security": "tls", "port": urlsplit(url).port}
+        trusting = server | {"ca_file": tmp_path / "ca.pem"}
+        for doubting in (server, trusting | {"host": "localhost"}):
+            with pytest.raises(ConfigError, match="not trusted"):
+                await polling.open(doubting).check(lambda _: None)
+        polling.open(trusting)
+        rows = await polling.poll()
+        await polling.close()
+    assert column(rows, "content") == [email]

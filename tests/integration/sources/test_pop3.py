@@ -70,10 +70,10 @@ async def test_rejected_mail_costs_one_header_until_the_filters_change(polling, 
     polling.open(scripted.server, subject="b")
     await polling.poll()
     assert column(await polling.poll(), "state") == ["skipped", "open", "skipped"]
-    assert (scripted.heard["TOP"], scripted.heard["RETR"]) == (3, 1)
+    assert (scripted.heard["TOP"], scripted.heard["RETR"]) == (3 + 1, 1)  # a poll also looks at the last old email
     polling.open(scripted.server)
     assert {row["uidl"]: row["state"] for row in await polling.poll()} == dict.fromkeys("abc", "open")
-    assert (scripted.heard["TOP"], scripted.heard["RETR"]) == (3, 3)
+    assert (scripted.heard["TOP"], scripted.heard["RETR"]) == (3 + 2, 3)
 
 
 @pytest.mark.parametrize("knows_capa", [True, False])
@@ -113,6 +113,50 @@ async def test_emails_sharing_a_uidl_are_each_imported_once_and_never_deleted(po
     assert column(await polling.poll(), "content") == [first, second, third]
 
 
+@pytest.mark.parametrize("has_top", [True, False])
+async def test_a_new_email_under_a_deleted_ones_uidl_is_imported_and_not_deleted_in_its_place(
+    polling, scripted, has_top
+):
+    scripted.capabilities = ["UIDL", "TOP"] if has_top else ["UIDL"]
+    polling.open(scripted.server, **OURS)
+    acknowledger = polling.open(scripted.server, acknowledges=True, **OURS)
+    await polling.poll()
+    for round_ in (1, 2):
+        stored = column(await polling.rows(), "uidl")[-2:]
+        await acknowledger.apply(DELETE, None, stored)
+        assert len(scripted.mail) == 1
+        newcomers = [order(number, body="x" * 50 * round_) for number in (8, 9)]
+        scripted.mail += zip("bc", newcomers, strict=True)
+        await acknowledger.apply(DELETE, None, stored)  # as after a crash between QUIT and the ledger's commit
+        assert len(scripted.mail) == 3
+        assert column(await polling.poll(), "content")[1 + 2 * round_ :] == newcomers
+        downloads = scripted.heard["RETR"]
+        await polling.poll()
+        assert scripted.heard["RETR"] == downloads
+    polling.open(scripted.server, **OURS)
+    assert len(await polling.poll()) == 7
+
+
+async def test_a_withheld_email_under_a_reused_uidl_is_not_forgotten(polling, scripted):
+    polling.open(scripted.server)
+    await polling.poll()
+    scripted.mail = [("a", withheld := order(8)), ("d", order(9))]
+    scripted.answers["RETR 1"] = b"-ERR cannot open it"
+    await polling.poll()
+    scripted.answers.clear()
+    assert column(await polling.poll(), "content")[4:] == [withheld]
+
+
+async def test_an_old_email_is_recognised_despite_a_wrong_clock_and_added_headers(polling, scripted):
+    scripted.mail[2] = "c", b"Received: by pop; 1 Jan 2999 00:00 +0000\r\n" + order(2)
+    polling.open(scripted.server)
+    await polling.poll()
+    scripted.mail = [(uidl, b"Status: RO\r\n" + content) for uidl, content in scripted.mail]
+    assert (len(await polling.poll()), scripted.heard["RETR"]) == (3, 3)
+    await polling.source.apply(DELETE, None, ["c"])
+    assert len(scripted.mail) == 2
+
+
 @pytest.mark.parametrize("answer", [b"-ERR cannot open it", b""], ids=["refuses", "hangs up"])
 async def test_an_email_that_is_withheld_waits_and_holds_up_no_other(polling, scripted, answer):
     scripted.capabilities.append("PIPELINING")
@@ -125,6 +169,7 @@ async def test_an_email_that_is_withheld_waits_and_holds_up_no_other(polling, sc
 
 async def test_deletion_counts_only_once_quit_succeeds(polling, scripted):
     source = polling.open(scripted.server)
+    await polling.poll()
     for answer in (b"-ERR some deleted messages not removed", b""):
         scripted.answers["QUIT"] = answer
         with pytest.raises(Outage):

@@ -26,6 +26,7 @@ class Sources:
 
     def open(self, configuration: Configuration, name: str) -> Source:
         reader, standing = configuration.readers[name], self._standing
+        database = standing.database if standing else None
         sharing = configuration.readers_by_mailbox[configuration.mailbox(name)]
         match server := configuration.servers[reader.server]:
             case ImapServer():
@@ -40,13 +41,13 @@ class Sources:
 
                 pop3 = self._shared(server, lambda: Pop3Account(reader.server, server, Allowance(server, standing)))
                 deletes = any(configuration.readers[each].on_success.delete for each in sharing)
-                return Pop3Source(reader, pop3, acknowledger_logs_in=deletes)
+                return Pop3Source(name, reader, pop3, database, acknowledger_logs_in=deletes)
             case AmqpServer():
                 from mailferry.sources.amqp.source import AmqpSource
                 from mailferry.sources.amqp.upstream import Upstream
 
                 upstream = self._shared(server, lambda: Upstream(reader.server, server))
-                return AmqpSource(name, reader, upstream, standing.database if standing else None, sharing)
+                return AmqpSource(name, reader, upstream, database, sharing)
             case FilesServer():
                 from mailferry.sources.files.source import FilesSource
 

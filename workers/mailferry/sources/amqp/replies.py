@@ -10,31 +10,14 @@ from aiormq.abc import AbstractChannel
 
 from mailferry.contracts.envelope import Outcome
 from mailferry.sources.amqp.upstream import Upstream
-from mailferry.store.database import Database
+from mailferry.store.by_uidl import Row
 
 log = logging.getLogger(__name__)
 
 Reply = tuple[str, Outcome]
 
 
-async def ledger_rows(database: Database, reader: str, uidls: Sequence[str]) -> dict[str, Mapping[str, Any]]:
-    """The newest row of each. An import that began before a reset is in an earlier epoch."""
-    rows = await database.fetch(
-        """
-        SELECT DISTINCT ON (uidl) uidl, state, letter.code, coalesce(letter.reason, email.reason) AS reason,
-            upstream ->> 'message_id' AS message_id, upstream ->> 'correlation_id' AS correlation_id,
-            upstream ->> 'reply_to' AS reply_to
-        FROM mailferry.emails AS email LEFT JOIN mailferry.dead_letters AS letter ON email_id = email.id
-        WHERE reader = $1 AND uid IS NULL AND uidl = ANY($2::text[])
-            AND epoch = ANY(ARRAY(SELECT generate_series(1, epoch) FROM mailferry.readers WHERE name = $1))
-        ORDER BY uidl, epoch DESC
-        """,
-        reader, uidls,
-    )  # fmt: skip
-    return {row["uidl"]: dict(row) for row in rows}
-
-
-def reply(reader: str, row: Mapping[str, Any], asker: Mapping[str, Any]) -> Reply:
+def reply(reader: str, row: Row, asker: Mapping[str, Any]) -> Reply:
     """An `open` row counts as acknowledged: ask only once its writers have all stored it."""
     outcome = {"open": "acknowledged", "discarded": "failed"}.get(row["state"], row["state"])
     return asker["reply_to"], Outcome(

@@ -17,6 +17,7 @@ from mailferry.sources.amqp.upstream import Upstream
 from mailferry.sources.intake import BATCH_BYTES, Intake, Screen, Unpublished, batches, keep_without_blocking, skip
 from mailferry.sources.source import Action, Previewed, from_the_beginning
 from mailferry.store.arrivals import Arrival
+from mailferry.store.by_uidl import newest_rows
 from mailferry.store.database import Database
 from mailferry.store.readers import Start
 
@@ -75,7 +76,7 @@ class AmqpSource:
             raise ConfigError(f"{self._upstream.label} is a queue, from which single emails cannot be deleted.")
         if self._database:
             states = ("open", "acknowledged", "skipped") if succeeded else ("failed", "discarded")
-            rows = (await replies.ledger_rows(self._database, self._name, uidls)).values()
+            rows = (await newest_rows(self._database, self._name, uidls)).values()
             due = [replies.reply(self._name, row, row) for row in rows if row["reply_to"] and row["state"] in states]
             await replies.send(self._upstream, due)
         return True
@@ -183,6 +184,6 @@ class AmqpSource:
             if id(each) not in bound_onward and (asker := each.upstream) and asker["reply_to"]
         ]
         if asking and self._database:
-            rows = await replies.ledger_rows(self._database, self._name, [uidl for uidl, _ in asking])
+            rows = await newest_rows(self._database, self._name, [uidl for uidl, _ in asking])
             settled = [(rows[uidl], asker) for uidl, asker in asking if rows[uidl]["state"] not in ("open", "waiting")]
             await replies.send(self._upstream, [replies.reply(self._name, *each) for each in settled])

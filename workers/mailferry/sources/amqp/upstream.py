@@ -19,6 +19,7 @@ from yarl import URL
 from mailferry.broker.failures import BROKER_ERRORS
 from mailferry.config.servers import AmqpServer
 from mailferry.errors import ConfigError, MailferryError, Outage
+from mailferry.sources.amqp.properties import tolerate_odd_properties
 from mailferry.sources.login import LoginRefused
 
 _SILENCE = 1
@@ -30,6 +31,7 @@ class Upstream:
     """Replies have their own connection: a broker short of memory blocks one that publishes, acknowledgements too."""
 
     def __init__(self, name: str, server: AmqpServer) -> None:
+        tolerate_odd_properties()
         self.label = f'server "{name}"'
         self.server = server
         self._connections: dict[Purpose, AbstractConnection] = {}

@@ -141,7 +141,9 @@ class Maildrop:
     async def delete(self, entries: Sequence[Entry]) -> None:
         """Ends the session, as nothing is deleted until the server has agreed to QUIT."""
         session = await self.enter()
-        replies = [reply async for reply in session.ask_each([f"DELE {self._numbers[e[:2]]}" for e in entries])]
+        await session.ask("RSET")  # as in `leave`
+        commands = [f"DELE {self._numbers[entry[:2]]}" for entry in entries if entry[:2] in self._numbers]
+        replies = [reply async for reply in session.ask_each(commands)]
         await session.require("QUIT")
         await self.drop()
         if refusal := next((reply for reply in replies if not reply.ok), None):

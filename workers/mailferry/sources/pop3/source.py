@@ -10,8 +10,10 @@ from mailferry.config.readers import OnSuccess, Reader
 from mailferry.errors import ConfigError
 from mailferry.sources.intake import Intake, Screen, arrival_time, batches, keep_without_blocking, skip
 from mailferry.sources.pop3.account import Entry, Maildrop, Pop3Account
+from mailferry.sources.pop3.reuse import Recogniser, on_server
 from mailferry.sources.source import Action, Previewed, from_the_beginning
 from mailferry.store.arrivals import Arrival
+from mailferry.store.database import Database
 from mailferry.store.readers import Start
 
 log = logging.getLogger(__name__)
@@ -24,12 +26,18 @@ Judged = dict[Entry, tuple[Arrival, str | None]]
 
 
 class Pop3Source:
-    def __init__(self, reader: Reader, account: Pop3Account, *, acknowledger_logs_in: bool) -> None:
+    def __init__(
+        self, name: str, reader: Reader, account: Pop3Account, database: Database | None, *, acknowledger_logs_in: bool
+    ) -> None:
         self._reader = reader
         self._account = account
         self._patience = 0 if acknowledger_logs_in else _IDLE_SESSION
         self._largest = reader.limits.email_size
-        self._told_apart: tuple[object, set[Entry]] = None, set()
+        self._recogniser = database and Recogniser(database, name, self._largest)
+        self._told_apart: dict[str, list[object]] = {}
+        """How each doubtful UIDL looked when it was last downloaded."""
+        self._withheld: set[str] = set()
+        """Doubtful UIDLs of a poll that could not download them all. They have no row to wait in."""
 
     async def starting_point(self, start: Literal["now", "beginning"] | None = None) -> Start:
         return from_the_beginning(self._reader, start)
@@ -38,19 +46,24 @@ class Pop3Source:
         async with self._account.maildrop() as maildrop:
             entries = maildrop.entries
             listed = {entry.uidl for entry in entries}
-            waiting = {uidl: uidl if uidl in listed else uidl.rpartition("#")[0] for uidl in await intake.waiting()}
-            await intake.give_up_on([uidl for uidl, on_server in waiting.items() if on_server not in listed])
+            waiting = {uidl: uidl if uidl in listed else on_server(uidl) for uidl in await intake.waiting()}
+            await intake.give_up_on([uidl for uidl, there in waiting.items() if there not in listed])
+            known = await intake.known(list(listed))
+            old = [entry for entry in entries if entry.uidl in known]
+            suspects = await self._recogniser.suspects(maildrop, old) if self._recogniser else {}
             # Only their content tells these apart, so they are downloaded even if the UIDL is known.
-            doubtful = maildrop.ambiguous | {on_server for uidl, on_server in waiting.items() if uidl != on_server}
-            twins = {entry for entry in entries if entry.uidl in doubtful}
-            state = intake.scan.epoch, intake.scan.filters
-            unchanged = not waiting and self._told_apart == (state, twins)
-            known = await intake.known(list(listed)) - (set() if unchanged else doubtful)
+            doubtful = maildrop.ambiguous | {entry.uidl for entry in suspects} | (self._withheld & listed)
+            doubtful |= {there for uidl, there in waiting.items() if uidl != there}
+            looks: dict[str, list[object]] = {uidl: [intake.scan.epoch, intake.scan.filters] for uidl in doubtful}
+            for entry in entries:
+                if entry.uidl in doubtful:
+                    looks[entry.uidl] += entry, suspects.get(entry)
+            known -= {uidl for uidl in doubtful if waiting or looks[uidl] != self._told_apart.get(uidl)}
             new = [entry for entry in entries if entry.uidl not in known]
             complete = True
             for batch in batches(new, lambda entry: entry.size, intake.batch_size):
                 complete &= await self._take(maildrop, intake, batch, doubtful)
-            self._told_apart = (state if complete else None), twins
+            self._told_apart, self._withheld = (looks, set()) if complete else ({}, doubtful)
 
     async def watch(self, wake: Callable[[], None]) -> None:
         """POP3 announces nothing."""
@@ -64,8 +77,13 @@ class Pop3Source:
                     if not self._account.allowance.acknowledges:
                         raise ConfigError(f"{fault}. Nothing was deleted: use a mail program for those.")
                     log.warning("%s, so those are imported but not deleted.", fault)
-                doomed = set(uidls) - ambiguous
-                await maildrop.delete([entry for entry in maildrop.entries if entry.uidl in doomed])
+                twins = maildrop.ambiguous
+                entries = [entry for entry in maildrop.entries if entry.uidl not in twins]
+                if self._recogniser:
+                    await maildrop.delete(await self._recogniser.still_there(maildrop, entries, uidls))
+                else:  # a person has named them, by the UIDLs that they have now
+                    named = set(uidls)
+                    await maildrop.delete([entry for entry in entries if entry.uidl in named])
         return True
 
     async def preview(self) -> AsyncIterator[Previewed]:
@@ -129,9 +147,7 @@ class Pop3Source:
                 skip(email, rejected_by)
                 email.original = None
             arrivals.append(email)
-        if any(entry.uidl in doubtful for entry in batch):
-            arrivals = await intake.unseen(arrivals)
-        await intake.admit(arrivals, began=began)
+        await intake.admit(await intake.unseen(arrivals), began=began)
         return (cut == len(batch) or await self._take(maildrop, intake, batch[cut:], doubtful)) and complete
 
     async def _survey(self, maildrop: Maildrop) -> AsyncIterator[Judged]:
