@@ -240,3 +240,30 @@ async def test_a_path_that_cannot_be_read_safely_is_explained(polling, tmp_path)
         with pytest.raises(ConfigError, match=message):
             await polling.poll()
     assert await polling.rows() == []
+
+
+async def test_a_file_without_readable_headers_is_not_taken_for_somebody_elses_mail(polling, tmp_path):
+    for name, content in {
+        "a": plain(1).decode().encode("utf-16"),
+        "b": b"\xef\xbb\xbf\n" + POSTMARK + plain(2),
+    }.items():
+        (tmp_path / f"{name}.eml").write_bytes(content)
+        os.utime(tmp_path / f"{name}.eml", (1, 1))
+    polling.open(files_server(tmp_path), **{"from": "*@shop.example"})
+    assert [(row["state"], row["code"]) for row in await polling.poll()] == [
+        ("failed", "damaged_email"),
+        ("open", None),
+    ]
+
+
+@pytest.mark.parametrize("delimiter", [None, "%%END%%"])
+async def test_a_writer_that_stalls_within_a_separator_doubles_nothing(polling, tmp_path, delimiter):
+    path, separator = tmp_path / "mail", b"%%END%%\n" if delimiter else b"\n" + POSTMARK
+    emails = [order(number).replace(b"\r\n", b"\n") for number in (1, 2)]
+    polling.open(files_server(path, delimiter=delimiter))
+    with path.open("ab", buffering=0) as file:
+        file.write((b"" if delimiter else POSTMARK) + emails[0])
+        for piece in (b"", separator[:3], separator[3:-3], separator[-3:] + emails[1]):
+            file.write(piece)
+            rows = await polling.poll()
+    assert column(rows, "content") == emails

@@ -61,6 +61,7 @@ class FlatFile:
         self._path = path
         self._reader = reader
         self._is_mbox = delimiter is None
+        self._opening = (delimiter or "From ").encode()
         self._separator = _POSTMARK if delimiter is None else _delimiting(delimiter)
 
     def stretch(self, bookmark: Sequence[int], settled: Stamp, most: int) -> Stretch:
@@ -77,7 +78,7 @@ class FlatFile:
                     more, at_end = offset < settled.size, False
                     break
                 if saved := self._email(descriptor, start, end, stamp):
-                    if following is None and is_unfinished(descriptor, saved, settled, self._reader):
+                    if following is None and is_unfinished(descriptor, saved, settled, self._reader, self._opening):
                         at_end = False
                         break
                     emails.append(saved)

@@ -76,7 +76,7 @@ def modified_at(stamp: Stamp) -> datetime:
     return datetime.fromtimestamp(min(max(stamp.modified / 1e9, 0), time.time()), UTC)
 
 
-def is_unfinished(descriptor: int, saved: Saved, stamp: Stamp, reader: Reader) -> bool:
+def is_unfinished(descriptor: int, saved: Saved, stamp: Stamp, reader: Reader, separator: bytes = b"") -> bool:
     """For an email that runs to the end of its file. A writer may stall for longer than any settling time."""
     if Stamp.of(os.fstat(descriptor)) != stamp:
         return True
@@ -84,6 +84,9 @@ def is_unfinished(descriptor: int, saved: Saved, stamp: Stamp, reader: Reader) -
     has_writer = age < reader.fetch_deadline and _is_open_for_writing(descriptor)
     if saved.size > reader.limits.email_size or not (has_writer or age < CUT_SHORT_PATIENCE):
         return has_writer
+    last_line = saved.content[saved.content.rfind(b"\n") + 1 :]
+    if separator and last_line and (separator.startswith(last_line) or last_line.startswith(separator)):
+        return True  # half a separator would count as content, and so make this another email
     try:
         email = parse_email(saved.content, reader.limits)
     except BadEmail:

@@ -13,7 +13,8 @@ from typing import Literal
 
 from mailferry.config.readers import OnSuccess, Reader
 from mailferry.config.servers import FilesServer
-from mailferry.errors import ConfigError, Outage
+from mailferry.errors import BadEmail, ConfigError, Outage
+from mailferry.extract.finding import looks_like_email
 from mailferry.sources.files.flat import FlatFile, Place, Stretch
 from mailferry.sources.files.folder import File, Folder, bookmark
 from mailferry.sources.files.saved import Saved, Stamp
@@ -191,6 +192,10 @@ def _judge(screen: Screen, saved: Saved) -> tuple[Arrival, str | None]:
     email, rejected_by = screen(saved.uidl, saved.content, saved.size, arrival_time(saved.content, saved.modified))
     if saved.failure:
         email.failure, rejected_by = saved.failure, None
+    elif rejected_by and not (email.sender or email.subject or looks_like_email(saved.content)):
+        # With no headers to judge, skipping it as somebody else's mail would lose it without a word.
+        advice = "If it is UTF-16 or an Outlook .msg, save it again as a plain .eml; then discard this."
+        email.failure, rejected_by = BadEmail("damaged_email", f"it has no headers. {advice}"), None
     return email, rejected_by
 
 
