@@ -83,6 +83,7 @@ def story(shared_servers, dovecot, ledger_url, producers_url, tmp_path_factory):
     story = SimpleNamespace(sources=sources)
     with fresh_vhost(*shared_servers.rabbitmq()) as amqp_url, Proxy.before(ledger_url) as destination:
         site = Site(folder, ledger_url, amqp_url)
+        site.environment["MAILFERRY_LOG_LEVEL"] = "debug"
         try:
             configure(site, sources, destination.route(ledger_url))
             for feed in sources.values():
@@ -101,7 +102,7 @@ def story(shared_servers, dovecot, ledger_url, producers_url, tmp_path_factory):
             site.sql("UPDATE mailferry.emails SET retry_at = now() WHERE state = 'open' OR owed")
 
             destination.restore()
-            site.drain()
+            story.log = site.log() + site.drain().stderr
             story.recovered = observe()
 
             for feed in sources.values():
@@ -168,3 +169,9 @@ def test_records_name_their_email(story, name):
     for row in later.rows:
         assert row["EML.Uidl"] == later.uidls[row["EML.Subject"]]
         assert bool(row["EML.ReadState"]) == (name == "imap")
+
+
+def test_the_debug_log_holds_no_password_and_no_mail(story, name):
+    assert f'reader "{name}": imported' in story.log
+    for private in (story.sources[name].server.get("password"), "Orders", "shop.example", "soap", "never closed"):
+        assert not private or private not in story.log
