@@ -5,6 +5,8 @@ from typer.testing import CliRunner
 
 from mailferry.cli import app
 from mailferry.config.file import ConfigFile
+from mailferry.config.values import Secret
+from mailferry.errors import ConfigError
 
 SECRET = "hunter2"
 SERVER = f'[servers.shop]\nprotocol = "imap"\nhost = "imap.example.com"\nusername = "in"\npassword = "{SECRET}"\n'
@@ -33,6 +35,21 @@ FAULTS = [
     (READER + '[readers.orders.writers]\ntype = "stdout"', "double brackets, as in [[readers.orders.writers]]"),
     (WRITER + 'type = "postgres"', "readers.orders.writers[0].table: is required. Add it"),
     (WRITER + f'type = "csv"\npath = "a"\nurl = "postgresql://u:{SECRET}@h"', "writers[0].url: unknown key. Remove"),
+    (WRITER + 'type = "stdout"\npoll_interval = 5', "unknown key. Remove it, or move it straight under [readers.NAME]"),
+    (READER + 'move_to = "A"', "move_to: unknown key. Remove it, or move it inside a reader's on_success"),
+    (READER + 'sender = "a@shop.example"', 'sender: unknown key. Perhaps "from" was meant'),
+    (READER.replace("[servers", "[server"), 'server: unknown key. Perhaps "servers" was meant'),
+    (SERVER.replace(".shop", ""), "servers: each needs a name. Write its header as [servers.NAME]"),
+    (SERVER.replace("[servers.shop]", "[[servers.shop]]"), "single brackets, as in [servers.shop]"),
+    (READER + 'on_failure = "Failed"', "on_failure: should be a table. Write it as { key = value }"),
+    (READER + 'on_success = { delete = "yes" }', 'delete: expected true, false or "permanently"'),
+    (READER + 'from = "a@shop.example, *@depot.example"', "from: holds several patterns in one text. Give a list"),
+    (READER + 'from = "A <a@shop.example>; B <b@shop.example>"', "orders.from: holds several patterns"),
+    (READER + 'attachment = "*.csv;*.xlsx"', "attachment: holds several patterns"),
+    (READER + "since = 0", "since: expected a date such as 2026-01-31"),
+    (READER + 'preview_window = "99999999d"', "preview_window: expected a hundred years"),
+    (READER + "max_open_bytes = inf", "max_open_bytes: expected bytes"),
+    (WRITER + 'type = "csv"\npath = "~orders/a.csv"', "path: ~orders names no home folder"),
     (READER.encode("utf-16"), "is not in UTF-8. Save it again"),
     (None, "does not exist. Write one with `mailferry init`"),
 ]
@@ -57,6 +74,21 @@ def load(tmp_path, text, settings=None):
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     assert load(tmp_path, "\ufeff" + READER.replace("\n", "\r\n")) == load(tmp_path, READER)
+
+
+def test_a_comma_within_one_pattern_is_no_list(tmp_path):
+    reader = load(tmp_path, READER + """from = '"a@b.example, Ann" <a@b.example>'\nattachment = 'Orders, *.csv'""")
+    assert (len(reader.sender), reader.attachment) == (1, ("Orders, *.csv",))
+
+
+def test_a_secret_saved_on_windows_is_read_or_explained(tmp_path):
+    secret = Secret(file=tmp_path / "password")
+    secret.file.write_bytes("\ufeffgrüß\r\n".encode())
+    assert secret.reveal() == "grüß"
+    for content, fault in (("grüß".encode("utf-16"), "not in UTF-8"), (b"\n", "is empty")):
+        secret.file.write_bytes(content)
+        with pytest.raises(ConfigError, match=fault):
+            secret.reveal()
 
 
 def test_a_stored_null_lifts_no_limit(tmp_path):

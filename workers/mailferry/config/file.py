@@ -1,7 +1,6 @@
 """Reads the configuration file, lays stored settings over it, and explains what is wrong with either."""
 
 import copy
-import difflib
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
 from mailferry.config.configuration import Configuration, secrets_in
-from mailferry.config.values import Options
+from mailferry.config.faults import explain
 from mailferry.errors import ConfigError
 
 Settings = Mapping[str, Mapping[str, Any]]
@@ -69,7 +67,7 @@ class ConfigFile:
         try:
             return Configuration.model_validate(document, context={"folder": self.path.parent})
         except ValidationError as error:
-            return list(dict.fromkeys(f"{_explain(fault, document)}." for fault in error.errors()))
+            return list(dict.fromkeys(f"{explain(fault, document)}." for fault in error.errors()))
 
     def require_secrets(self, parent: str, options: object) -> None:
         for key, secret in secrets_in(options, parent):
@@ -89,43 +87,3 @@ def _override(table: Any, key: str, value: Any) -> None:
     for parent in parents:
         table = table[int(parent)] if isinstance(table, list) else table.setdefault(parent, {})
     table[leaf] = value
-
-
-def _explain(fault: ErrorDetails, document: Any) -> str:
-    key = _key(fault, document)
-    context = fault.get("ctx", {})
-    match fault["type"]:
-        case "extra_forbidden":
-            unknown = str(fault["loc"][-1])
-            close = difflib.get_close_matches(unknown, _option_names(Options), n=1)
-            advice = f'Perhaps "{close[0]}" was meant' if close and close != [unknown] else "Remove it, or move it"
-            return f"{key}: unknown key. {advice}"
-        case "missing":
-            return f"{key}: is required. Add it"
-        case "tuple_type" if isinstance(fault["input"], dict):
-            return f"{key}: should be a list of tables. Give its header double brackets, as in [[{key}]]"
-        case "string_type" if not isinstance(fault["input"], dict | list):
-            return f"{key}: should be text. Put it in quotes"
-        case "union_tag_not_found":
-            return f"{key}.{context['discriminator'].strip(chr(39))}: is required. Add it"
-        case "union_tag_invalid":
-            return f"{key}.{context['discriminator'].strip(chr(39))}: should be one of {context['expected_tags']}"
-    message = fault["msg"].removeprefix("Value error, ").removeprefix("Input ").rstrip(".")
-    message = message.replace("a valid tuple", "a list").replace("a valid dictionary", "a table")
-    return f"{key}: {message}" if key else message
-
-
-def _key(fault: ErrorDetails, value: Any) -> str:
-    """The fault's place in the user's terms: pydantic adds steps of its own for the members of a union."""
-    key = ""
-    for depth, step in enumerate(fault["loc"], 1):
-        if isinstance(value, list) and isinstance(step, int):
-            key, value = f"{key}[{step}]", value[step]
-        elif isinstance(value, dict) and (step in value or (fault["type"] == "missing" and depth == len(fault["loc"]))):
-            key, value = f"{key}.{step}", value.get(step)
-    return key.removeprefix(".")
-
-
-def _option_names(model: type[Options]) -> set[str]:
-    names = {field.alias or name for name, field in model.model_fields.items()}
-    return names.union(*map(_option_names, model.__subclasses__()))

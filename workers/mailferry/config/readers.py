@@ -8,18 +8,21 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from mailferry.config.reading import Reading
-from mailferry.config.values import Duration, Options, Patterns, Size
+from mailferry.config.values import Duration, Options, Patterns, SenderPatterns, Size, as_date
 from mailferry.config.writers import WriterOptions
 
 _SEARCH = re.compile(r"(?i)UNSEEN|SEEN|SINCE +\d{4}-\d\d-\d\d|(FROM|SUBJECT) +\S.*")
 
 
 def _start(value: object) -> object:
-    if isinstance(value, datetime) or not isinstance(value, date | None):
-        try:
-            return value if value in ("now", "beginning") else date.fromisoformat(str(value))
-        except ValueError:
-            raise ValueError('expected "now", "beginning" or a date such as 2026-01-31') from None
+    if value in (None, "now", "beginning"):
+        return value
+    return as_date(value, '"now", "beginning" or a date such as 2026-01-31')
+
+
+def _delete(value: object) -> object:
+    if value not in (True, False, "permanently"):
+        raise ValueError('expected true, false or "permanently"')
     return value
 
 
@@ -28,7 +31,7 @@ class OnSuccess(Options):
     """Flag the email as read. IMAP only."""
     move_to: str | None = Field(None, min_length=1)
     """Move it to this folder. IMAP only."""
-    delete: bool | Literal["permanently"] = False
+    delete: Annotated[bool | Literal["permanently"], BeforeValidator(_delete)] = False
     """On IMAP, `true` moves it to the trash folder and `"permanently"` expunges it."""
 
     @model_validator(mode="after")
@@ -48,13 +51,13 @@ class Reader(Reading):
     """The name of a server."""
     folder: Annotated[str, BeforeValidator(lambda name: name or "INBOX")] = "INBOX"
     """In any case, with `/` between levels. IMAP only."""
-    sender: Patterns = Field((), alias="from")
+    sender: SenderPatterns = Field((), alias="from")
     """Senders to accept: a pattern or a list. Blank means all."""
     subject: Patterns = ()
     """Subjects to accept: a pattern or a list. Blank means all."""
     start: Annotated[Literal["now", "beginning"] | date | None, BeforeValidator(_start)] = None
     """Where the first run begins: `"now"` (unless a date filter is set), `"beginning"` or a date. IMAP only."""
-    since: date | None = None
+    since: Annotated[date, BeforeValidator(lambda value: as_date(value))] | None = None
     """Take only mail that arrived on or after this date. Wins over `since_days`."""
     since_days: int | None = Field(None, gt=0, le=36500)
     """Take only mail that arrived on or after the date this many days ago."""

@@ -6,7 +6,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from mailferry.config.fields import DeclaredField, FieldSource
 from mailferry.config.formats import FileOptions
-from mailferry.config.values import Duration, Options, Patterns, Size
+from mailferry.config.values import Duration, NamePatterns, Options, Patterns, SenderPatterns, Size
 from mailferry.contracts.records import EML_FIELD_NAMES
 
 Format = Literal["auto", "csv", "excel", "fixed_width", "xml", "json", "email", "attachments"]
@@ -36,7 +36,7 @@ class Limits(Options):
 class SenderOptions(FileOptions):
     """What differs for some of a reader's senders."""
 
-    from_: Patterns = Field(alias="from", min_length=1)
+    from_: SenderPatterns = Field(alias="from", min_length=1)
     """The senders, as in a reader's `from`."""
     format: Literal["auto", "csv", "excel", "fixed_width", "xml", "json"] = "auto"
     """The format of their files."""
@@ -45,7 +45,7 @@ class SenderOptions(FileOptions):
 
 
 class Reading(FileOptions):
-    attachment: Patterns = ()
+    attachment: NamePatterns = ()
     """File names to read: a pattern or a list. Blank means all."""
     read: Literal["attachments", "body"] = "attachments"
     """Where the data is."""

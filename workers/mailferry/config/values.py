@@ -1,7 +1,9 @@
 """The base of every option model, and the kinds of value they share."""
 
+import math
 import os
 import re
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +22,7 @@ from mailferry.errors import ConfigError
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _BYTES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_CENTURY = 36500 * 86400
 
 
 class Options(BaseModel):
@@ -31,7 +34,7 @@ class Options(BaseModel):
 
 
 def _scaled(value: object, units: dict[str, float] | dict[str, int], expected: str) -> float:
-    if isinstance(value, int | float) and not isinstance(value, bool):
+    if isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value):
         return value
     match = re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]*)", str(value).strip().lower())
     if not match or (match[2] and match[2] not in units):
@@ -40,7 +43,10 @@ def _scaled(value: object, units: dict[str, float] | dict[str, int], expected: s
 
 
 def _seconds(value: object) -> float:
-    return _scaled(value, _SECONDS, 'seconds, or a duration such as "90s", "15m", "24h" or "7d"')
+    seconds = _scaled(value, _SECONDS, 'seconds, or a duration such as "90s", "15m", "24h" or "7d"')
+    if seconds > _CENTURY:  # durations are added to dates
+        raise ValueError('expected a hundred years ("36500d") at most')
+    return seconds
 
 
 def _bytes(value: object) -> int:
@@ -49,7 +55,31 @@ def _bytes(value: object) -> int:
 
 def _beside_the_configuration(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder") or Path.cwd()
-    return folder / path.expanduser()
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a NUL. Remove it")
+    try:
+        return folder / path.expanduser()
+    except RuntimeError:
+        raise ValueError(f"{path.parts[0]} names no home folder. Write ~/ for your own, or the whole path") from None
+
+
+def as_date(value: object, expected: str = "a date such as 2026-01-31") -> date:
+    """Pydantic alone would take a number for seconds since 1970."""
+    try:
+        return date.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError(f"expected {expected}") from None
+
+
+def _one_each(run_together: str) -> AfterValidator:
+    """Refuses several patterns typed as one, which would match nothing and so pass over all mail."""
+
+    def check(patterns: tuple[str, ...]) -> tuple[str, ...]:
+        if any(re.search(run_together, pattern) for pattern in patterns):
+            raise ValueError('holds several patterns in one text. Give a list, as in ["first", "second"]')
+        return patterns
+
+    return AfterValidator(check)
 
 
 def as_list(value: object) -> object:
@@ -57,10 +87,12 @@ def as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=0, allow_inf_nan=False)]
+Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=0)]
 Size = Annotated[int, BeforeValidator(_bytes), Field(gt=0)]
 ConfigPath = Annotated[Path, AfterValidator(_beside_the_configuration)]
 Patterns = Annotated[tuple[str, ...], BeforeValidator(as_list)]
+SenderPatterns = Annotated[Patterns, _one_each(r'^[^"<]*@[^"<@]*[,;|\s][^"<@]*@|>\s*[,;|].*@')]
+NamePatterns = Annotated[Patterns, _one_each(r"\.\w+(\s*[,;|]\s*|\s+)\*\.\w")]
 
 
 class Secret(Options):
@@ -82,11 +114,17 @@ class Secret(Options):
     def reveal(self) -> str:
         if self.value is not None:
             return self.value.get_secret_value()
-        if self.file is not None:
-            try:
-                return self.file.read_text().rstrip("\r\n")
-            except OSError as error:
-                raise ConfigError(f"cannot read the secret in {self.file}: {error.strerror}.") from None
-        if (secret := os.environ.get(self.env or "")) is None:
-            raise ConfigError(f"the environment variable {self.env} is not set. Set it to the secret.")
+        if self.file is None:
+            if not (secret := os.environ.get(self.env or "")):
+                fault = "is not set" if secret is None else "is empty"
+                raise ConfigError(f"the environment variable {self.env} {fault}. Set it to the secret.")
+            return secret
+        try:
+            secret = self.file.read_text("utf-8-sig").rstrip("\r\n")
+        except OSError as error:
+            raise ConfigError(f"cannot read the secret in {self.file}: {error.strerror}.") from None
+        except UnicodeError:
+            raise ConfigError(f"the secret in {self.file} is not in UTF-8. Save it again with that encoding.") from None
+        if not secret:
+            raise ConfigError(f"{self.file} is empty. Put the secret in it.")
         return secret
