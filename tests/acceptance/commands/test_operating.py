@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mailferry.store.reports import READER_REPORTS
 from tests import services
+from tests.integration.sources.feeds import Queue
 from tests.services.site import broken_order, imap_server, order, reader
 
 HOSTILE = "[link=https://x.example]a[/link] [/oops] :smile: \x1b]0;title\x07\u202e"
@@ -122,6 +123,11 @@ def test_running_workers_follow_settings_replays_and_resets(site, mailferry):
     assert mailferry.json("dead-letters", "show", again["id"])["payload"] == "junk"
     assert again["code"] == "unknown_contract"
 
+    mailferry("settings", "set", "orders", "on_success.move_to", "Done")
+    mailbox.deliver(order(5))  # at once: the command has waited for the workers
+    wait_until(lambda: mailferry.reader()["position"] == 6)
+    assert len(mailbox.uids("Done")) == 1
+
     watch = site.start("status", "--watch")
     wait_until(lambda: "emails/s" in site.log(watch), 30)
     site.stop(watch)
@@ -197,6 +203,15 @@ def test_a_reader_without_a_position_is_previewed_and_reset_to_zero(site, mailfe
     assert "only IMAP" in mailferry("position", "reset", "orders", "--to", "now", expect=2).stderr
     assert "and 1 for the first time" in mailferry("position", "reset", "orders", "--to", "zero", input="y\n").stdout
     assert (mailferry.reader()["position"], mailferry.reader()["position_cause"]) == (None, "reset")
+
+
+def test_a_queue_is_previewed_but_not_reset(site, mailferry):
+    queue = Queue(site.amqp_url)
+    site.configure(server=queue.server)
+    assert "The queue is empty" in mailferry("preview", "orders").stdout
+    queue.deliver([order(1)], message_id="orders-of-the-north-2026-01-31")
+    assert re.search(r"orders-…26-01-31 .* 1 record", mailferry("preview", "orders").stdout)
+    assert "emails replay" in mailferry("position", "reset", "orders", "--to", "zero", "--yes", expect=2).stderr
 
 
 def test_the_printed_migration_is_the_one_that_is_applied(site, mailferry):

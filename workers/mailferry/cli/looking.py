@@ -140,6 +140,8 @@ def preview(
         print_json(found)
     elif found.emails:
         _show_preview(found, found.emails if limit == 0 else _most_telling(found.emails))
+    elif found.window is None:
+        say("The queue is empty.")
     else:
         say(f"No mail arrived in the last {lasting(found.window)}. To look further back, add --window 30d.")
 
@@ -153,7 +155,7 @@ def _most_telling(emails: list["PreviewedEmail"]) -> list["PreviewedEmail"]:
 def _show_preview(found: "Preview", listed: list["PreviewedEmail"]) -> None:
     emails = [
         (
-            each.uidl,
+            _short(each.uidl),
             styled(each.arrived_at)[:16],
             each.read,
             styled(each.sender, most=60),
@@ -162,14 +164,22 @@ def _show_preview(found: "Preview", listed: list["PreviewedEmail"]) -> None:
         )
         for each in listed
     ]
-    show(table(("UID", "Arrived", "Read", "From", "Subject", "Result"), emails, cut=("UID", "From", "Subject")), "")
+    show(table(("UID", "Arrived", "Read", "From", "Subject", "Result"), emails, cut=("From", "Subject")), "")
     if found.records:
-        rows = [[each["EML.Uidl"], *(styled(each.get(n), most=40) for n in found.fields)] for each in found.records]
+        rows = [
+            [_short(each["EML.Uidl"] or ""), *(styled(each.get(name), most=40) for name in found.fields)]
+            for each in found.records
+        ]
         show_records(["UID", *found.fields], rows)
         say()
     show(facts(*_summary(found, listed)))
     if len(listed) < len(found.emails) or len(found.records) < sum(each.records for each in found.emails):
         hint(f"Shown: {counted(len(listed), 'email')} and {counted(len(found.records), 'record')}. For all: --limit 0")
+
+
+def _short(uidl: str) -> str:
+    """Off IMAP it can be a long hash, or a name that differs from its neighbours at either end."""
+    return uidl if len(uidl) <= 16 else f"{uidl[:7]}…{uidl[-8:]}"
 
 
 def _verdict(email: "PreviewedEmail") -> object:
@@ -183,10 +193,11 @@ def _verdict(email: "PreviewedEmail") -> object:
 def _summary(found: "Preview", listed: list["PreviewedEmail"]) -> Iterator[tuple[str, object]]:
     for email in listed:
         for remark in filter(None, (email.reason, *email.notes)):
-            yield f"UID {email.uidl[:30]}", styled(remark, "red" if email.outcome == "failed" else "")
+            yield f"UID {_short(email.uidl)}", styled(remark, "red" if email.outcome == "failed" else "")
     taken = sum(email.outcome == "matched" for email in found.emails)
     records = counted(sum(email.records for email in found.emails), "record")
-    yield "Matched", f"{taken:,} of {counted(len(found.emails), 'email')} in {lasting(found.window)}, with {records}"
+    within = "the queue" if found.window is None else lasting(found.window)
+    yield "Matched", f"{taken:,} of {counted(len(found.emails), 'email')} in {within}, with {records}"
     yield "Fields", ", ".join(name if kind == "text" else f"{name} ({kind})" for name, kind in found.fields.items())
     if found.read_state:
         yield "Read state", f"{found.read_state}, with {sum(not email.read for email in found.emails):,} unread"

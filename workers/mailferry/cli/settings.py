@@ -60,7 +60,7 @@ def set_setting(
     value: Annotated[str, typer.Argument(help="As in the file, but text needs no quotes.")],
     config: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Store a setting, which wins over the file. Running workers pick it up within seconds."""
+    """Store a setting, which wins over the file. Returns when running workers have picked it up."""
     from mailferry.operations import settings
     from mailferry.operations.ledger import open_ledger
 

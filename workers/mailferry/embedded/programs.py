@@ -47,16 +47,19 @@ class Program:
     def prefix(self) -> Path:
         return cache_folder() / f"{self.package}-{self.series}"
 
+    def require_obtainable(self) -> None:
+        if not self.prefix.exists() and find_spec("rattler") is None:
+            raise ConfigError(
+                f"private {self.title}: installing it needs the `embedded` extra. Install mailferry again with [all] "
+                f"after its name or path, or {OWN_SERVICES}."
+            )
+
     def install(self, say: Callable[[str], None]) -> None:
         """Install unless present. The prefix appears by a rename, so one that exists is complete."""
         prefix = self.prefix
         if prefix.exists():
             return
-        if find_spec("rattler") is None:
-            raise ConfigError(
-                f"private {self.title}: installing it needs the `embedded` extra. "
-                f'Run pip install "mailferry[embedded]", or {OWN_SERVICES}.'
-            )
+        self.require_obtainable()
         if len(bytes(prefix)) > _LONGEST_PREFIX:
             raise ConfigError(f"cache {prefix.parent}: the path is too long. Set MAILFERRY_CACHE to a shorter one.")
         try:

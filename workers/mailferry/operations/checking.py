@@ -10,6 +10,9 @@ import asyncpg
 
 from mailferry.config.configuration import Configuration
 from mailferry.config.file import ConfigFile, Settings
+from mailferry.embedded.postgres import Postgres
+from mailferry.embedded.programs import Program
+from mailferry.embedded.rabbitmq import RabbitMQ
 from mailferry.errors import ConfigError, ExitCode, MailferryError
 from mailferry.operations.ledger import connected_broker
 from mailferry.operations.mailboxes import opened_source
@@ -19,7 +22,6 @@ from mailferry.store.migrate import pending_migrations
 from mailferry.writers import Destinations
 
 _SERVICE_OF = {"postgres": "database", "amqp": "broker"}
-_PRIVATE = "private, and not running: `mailferry run` starts it"
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class Checkup:
 
     async def _database(self, database: Database) -> None:
         if not self._urls.postgres:
-            return self._report(Step("database", "skipped", _PRIVATE))
+            return await self._private("database", Postgres.program)
         async with self._trying("database", "Check MAILFERRY_POSTGRES_URL."), database.connection() as connection:
             self._passed("database", f"log in to Postgres {connection.get_server_version().major}")
             try:
@@ -96,11 +98,16 @@ class Checkup:
 
     async def _broker(self) -> None:
         if not self._urls.amqp:
-            return self._report(Step("broker", "skipped", _PRIVATE))
+            return await self._private("broker", RabbitMQ.program)
         advice = "Check the host, user, password and virtual host in MAILFERRY_AMQP_URL."
         async with self._trying("broker", advice), connected_broker(self._urls.amqp, declare=False):
             self._passed("broker", "log in to RabbitMQ")
         return None
+
+    async def _private(self, subject: str, program: Program) -> None:
+        async with self._trying(subject):
+            program.require_obtainable()
+            self._report(Step(subject, "skipped", "private, and not running: `mailferry run` starts it"))
 
     async def _writers(self, configuration: Configuration, name: str, destinations: Destinations) -> None:
         reader, subject = configuration.readers[name], f"writers of {name}"

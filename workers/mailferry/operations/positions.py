@@ -50,15 +50,21 @@ async def reset_position(ledger: Ledger, name: str, to: Target, *, skip_imported
     configuration = await _allowing(ledger, name, to)
     async with opened_source(configuration, name) as source:
         start = await source.starting_point("now" if to == "now" else "beginning")
-    if isinstance(to, date):
-        start = replace(start, start_date=to)
-    await readers.reset(ledger.database, name, configuration.mailbox(name), start, skip_imported=skip_imported)
+        if isinstance(to, date):
+            start = replace(start, start_date=to)
+        # Before logging out, so that a running poller has no time to import mail above the new position.
+        await readers.reset(ledger.database, name, configuration.mailbox(name), start, skip_imported=skip_imported)
     return start
 
 
 async def _allowing(ledger: Ledger, name: str, to: Target) -> Configuration:
     configuration = await ledger.configuration()
     protocol: str = configuration.servers[configuration.reader(name).server].protocol
+    if protocol == "amqp":
+        raise ConfigError(
+            f'reader "{name}": a queue gives each message only once, so a reset would bring none back. '
+            "To import from the kept originals: mailferry emails replay ID..."
+        )
     if protocol != "imap" and to != "zero":
         raise ConfigError(f'reader "{name}": only IMAP has a position. A {protocol} reader can be reset --to zero.')
     return configuration

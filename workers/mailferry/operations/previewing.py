@@ -36,7 +36,8 @@ class PreviewedEmail:
 @dataclass
 class Preview:
     reader: str
-    window: float
+    window: float | None
+    """None for a queue, whose messages are shown whatever their age."""
     read_state: str | None = None
     """The EML.ReadState of the newest email in the window, matching or not."""
     fields: dict[str, FieldType] = field(default_factory=dict)
@@ -48,7 +49,8 @@ async def preview(
     configuration: Configuration, name: str, most_records: int | None, advance: Callable[[int], None]
 ) -> Preview:
     reader = configuration.reader(name)
-    result = Preview(name, reader.preview_window)
+    is_queue = configuration.servers[reader.server].protocol == "amqp"
+    result = Preview(name, None if is_queue else reader.preview_window)
     async with opened_source(configuration, name) as source:
         async for found in source.preview():
             arrival = found.email

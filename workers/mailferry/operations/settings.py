@@ -70,6 +70,7 @@ async def set_setting(ledger: Ledger, name: str, key: str, text: str) -> Any:
         return kept | {key: value}
 
     await settings.change(ledger.database, name, revised)
+    await settings.wait_until_in_force(ledger.database)
     return value
 
 
@@ -91,6 +92,8 @@ async def unset_settings(ledger: Ledger, name: str, keys: Sequence[str] | None) 
         return kept
 
     await settings.change(ledger.database, name, revised)
+    if removed:
+        await settings.wait_until_in_force(ledger.database)
     return removed
 
 

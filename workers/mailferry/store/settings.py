@@ -1,11 +1,13 @@
 """Changes the settings that running workers lay over the configuration file."""
 
+import asyncio
 import json
 from collections.abc import Callable
 from typing import Any
 
 from mailferry.store.database import Database
 from mailferry.store.readers import enrol
+from mailferry.store.workers import ALIVE_FOR
 
 Stored = dict[str, dict[str, Any]]
 
@@ -23,3 +25,15 @@ async def change(database: Database, reader: str, revised: Callable[[Stored], di
         await connection.execute(
             "UPDATE mailferry.readers SET settings = $2 WHERE name = $1", reader, json.dumps(settings)
         )
+
+
+async def wait_until_in_force(database: Database) -> None:
+    """A worker reads the settings at its next heartbeat, and a poller has acted on them a second after that."""
+    since = await database.value("SELECT now()")
+    behind = """
+        SELECT EXISTS (
+            SELECT FROM mailferry.workers
+            WHERE alive_until > now() AND alive_until < $1::timestamptz + make_interval(secs => $2))
+    """
+    while await database.value(behind, since, ALIVE_FOR + 2):
+        await asyncio.sleep(0.1)

@@ -86,7 +86,10 @@ class Installation:
 @contextmanager
 def installation(say: Callable[[str], None]) -> Iterator[Installation]:
     if not (find_spec("pymap") and find_spec("rattler")):
-        raise ConfigError('the demo needs the `demo` extra. In a checkout, run infra/demo or pip install ".[demo]".')
+        raise ConfigError(
+            "the demo needs the `demo` extra. Install mailferry again with [all] after its name or path, "
+            "as in pip install '.[all]'. In a checkout, infra/demo does it all."
+        )
     with ExitStack() as stack:
         stack.enter_context(_signals_restored())
         demo = Installation(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mailferry-demo-"))))

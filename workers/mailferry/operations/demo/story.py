@@ -61,10 +61,10 @@ class _Story:
             client.append("INBOX", sample.as_bytes())
 
         async def outcome() -> Outcome | None:
-            rows = await self._rows(uid)
             letter = next((each for each in await dead_letters.find(self._database) if each.uid == uid), None)
             if letter and sample.fate != "failed":
                 raise self._demo.failure(f'"{sample.subject}" became a dead letter: {letter.reason.rstrip(".")}')
+            rows = await self._rows(uid)
             expected = sorted(sample.rows) if sample.fate == "imported" else []
             return (
                 Outcome(uid, sample, rows, letter) if rows == expected and (letter or sample.fate != "failed") else None
