@@ -176,8 +176,9 @@ def test_a_winmail_name_in_a_windows_code_page_is_read():
 )
 def test_a_limit_fails_the_email_and_is_named(limit, value, parts):
     assert extract(mail(*parts)).tables
-    with pytest.raises(BadEmail, match=f"limits.{limit}"):
+    with pytest.raises(BadEmail, match=f"limits.{limit}") as caught:
         extract(mail(*parts), limits={limit: value})
+    assert caught.value.code == f"limit_{limit}"
 
 
 def test_endless_multiparts_are_refused():

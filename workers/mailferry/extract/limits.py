@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from mailferry.config.reading import Limits
 from mailferry.errors import BadEmail
 
-_CODES = {"unpacked_size": "unpacked_too_large", "members": "too_many_members", "nesting": "nested_too_deep"}
-
 
 def over_limit(limit: str, fault: str, *, settable: bool = True) -> BadEmail:
     step = f"If that is expected, raise limits.{limit} and replay it." if settable else "Ask the sender for it again."
-    return BadEmail(_CODES[limit], f"the email is past a limit: {fault}. {step}")
+    return BadEmail(f"limit_{limit}", f"the email is past a limit: {fault}. {step}")
 
 
 @dataclass(slots=True)
