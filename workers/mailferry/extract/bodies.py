@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from mailferry.extract.header_text import storable
+from mailferry.extract.html import parse_html
 from mailferry.extract.mime import Email, Label
 from mailferry.extract.text import decode_text
 
@@ -70,8 +71,6 @@ def _unflow(text: str, label: Label) -> str:
 
 def strip_html(html: str) -> str:
     """The text as a reader sees it: a line for each paragraph or table row, and tabs between cells."""
-    from selectolax.lexbor import LexborHTMLParser
-
     lines: list[str] = []
     line: list[str] = []
 
@@ -84,7 +83,7 @@ def strip_html(html: str) -> str:
     # Text with no layout at all was only labelled HTML, and its own line breaks are what it has.
     verbatim = not _LAYOUT.search(html)
     # Each entry is a node to enter, or None for the end of a block; whether spaces count; whether in a data cell.
-    stack: list[tuple[LexborNode | None, bool, bool]] = [(LexborHTMLParser(html).root, verbatim, False)]
+    stack: list[tuple[LexborNode | None, bool, bool]] = [(parse_html(html.encode()).root, verbatim, False)]
     while stack:
         node, verbatim, in_cell = stack.pop()
         tag = node.tag if node is not None else "p"

@@ -132,6 +132,33 @@ def test_an_html_table_named_xls():
     assert table(page.encode("cp1250"), "orders.xls") == expected
 
 
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "<tbody><form><tr><td>a<td>1</tr><tr><td>b<td>2</tr></form></tbody>",
+        "<font><tr><td>a<td>1</tr><font><tr><td>b<td>2</tr>",
+        "<tr><td><div>a<td>1<tr><td>b<td>2",
+        "<td>a<td>1</tr><tr><td>b<td>2",
+        "<tfoot><tr><td>b<td>2</tfoot><tr><td>" + "<div>" * 3000 + "a<td>1",
+        "<tr><td>a<td>1" + "<tr><td><div><td>" * 10_001 + "<tr><td>b<td>2",
+    ],
+    ids=["form", "font", "unclosed div", "no tr", "deep", "many unclosed"],
+)
+def test_sloppy_html_loses_no_row(rows):
+    assert table(f"<table><tr><th>sku<th>qty</tr>{rows}</table>", "orders.xls") == EXPECTED
+
+
+def test_html_that_would_take_minutes_is_refused():
+    assert "limit_nesting" in refusal("<html>" + "<ul><li>" * 200_000, "orders.xls")
+
+
+def test_a_workbook_whose_zip_headers_disagree_on_a_time_is_read():
+    book = bytearray(xlsx(ROWS))
+    for header in re.finditer(b"PK\x03\x04", bytes(book)):
+        book[header.start() + 10] ^= 1
+    assert table(bytes(book)) == EXPECTED
+
+
 def test_an_xml_spreadsheet_named_xls():
     def cell(kind, value, attributes=""):
         return f'<Cell {attributes}><Data ss:Type="{kind}">{value}</Data></Cell>'

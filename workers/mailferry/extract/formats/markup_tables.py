@@ -4,19 +4,22 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
-from typing import Any
-
-from lxml import etree  # type: ignore[import-untyped, unused-ignore]
+from typing import TYPE_CHECKING, Any
 
 from mailferry.errors import BadEmail
 from mailferry.extract.formats.grid import Grid, NotData
 from mailferry.extract.formats.layout import value_kind
 from mailferry.extract.formats.plan import Plan, heading_key
 from mailferry.extract.formats.sheets import UNCALCULATED, Sheet, Unreadable, check_span, read_sheet
+from mailferry.extract.html import parse_html
+
+if TYPE_CHECKING:
+    from selectolax.lexbor import LexborNode
 
 Element = Any  # lxml ships without types.
 
 SPREADSHEET = "{urn:schemas-microsoft-com:office:spreadsheet}"
+_CELLS = ("td", "th")
 _BREAK = "\u2028"
 _BREAKS = re.compile(f" ?(?:{_BREAK} ?)+")
 _SPACES = re.compile(r"[ \t\r\n\xa0]+")
@@ -24,18 +27,16 @@ _SPACES = re.compile(r"[ \t\r\n\xa0]+")
 
 def read_html(data: bytes, plan: Plan, *, expected: bool) -> Grid:
     """Reads the largest table. Unless one is `expected`, a page without a table of data is not data."""
-    parser = etree.HTMLParser(encoding="utf-8", remove_comments=True, no_network=True, huge_tree=True)
-    root = etree.fromstring(data, parser)
-    tables = [] if root is None else list(root.iter("table"))
-    if tables:
-        etree.strip_elements(root, "script", "style", with_tail=False)
-        for element in root.iter("br", "p", "div", "li"):
-            element.tail = _BREAK + (element.tail or "")
+    page = parse_html(data)
+    page.strip_tags(["script", "style"])
+    tables = page.css("table")
+    for block in page.css("br, p, div, li") if tables else ():
+        block.insert_before(_BREAK)
+        block.insert_after(_BREAK)
     if isinstance(plan.options.sheet, int) and plan.options.sheet <= len(tables):
         number = plan.options.sheet
     else:
-        sizes = [table.xpath("count((tr | */tr)/*[not(.//table)])") for table in tables]
-        number = sizes.index(max(sizes)) + 1 if sizes else 0
+        number = _largest(tables)
     rows = _html_rows(tables[number - 1], plan) if number else []
     if not expected and not (rows and _is_data(tables[number - 1], rows, plan)):
         raise NotData("not_data", "it is a web page without a table of data.")
@@ -47,31 +48,55 @@ def read_html(data: bytes, plan: Plan, *, expected: bool) -> Grid:
     return read_sheet([Sheet(name, at == number, partial(iter, rows)) for at, name in enumerate(names, 1)], plan)
 
 
-def _is_data(table: Element, rows: list[list[str]], plan: Plan) -> bool:
+def _own_rows(table: "LexborNode") -> Iterator[list["LexborNode"]]:
+    """Each row's cells, without those of inner tables. A footer comes last wherever it is written."""
+    for section in sorted(table.iter(), key=lambda section: section.tag == "tfoot"):
+        for row in section.iter():
+            if row.tag == "tr":
+                yield [cell for cell in row.iter() if cell.tag in _CELLS]
+
+
+def _largest(tables: list["LexborNode"]) -> int:
+    """The table's number from 1, or 0 if there is none. A cell that holds a table is page layout."""
+    if len(tables) < 2:
+        return len(tables)
+    layout = set()
+    for table in tables:
+        around = table.parent
+        while around is not None and around.mem_id not in layout:
+            layout.add(around.mem_id)
+            around = around.parent
+    sizes = [sum(cell.mem_id not in layout for row in _own_rows(table) for cell in row) for table in tables]
+    return sizes.index(max(sizes)) + 1
+
+
+def _is_data(table: "LexborNode", rows: list[list[str]], plan: Plan) -> bool:
     """Signatures and newsletters are laid out with tables too."""
     if plan.known.intersection(heading_key(cell) for row in rows[:10] for cell in row):
         return True
     if len(rows) < 2 or len(rows[0]) < 2:
         return False
-    if table.xpath("count((tr | */tr)/th | thead/tr/td)") > 1:
+    if any(section.tag == "thead" for section in table.iter()):
+        return True
+    if sum(cell.tag == "th" for row in _own_rows(table) for cell in row) > 1:
         return True
     headed = all(cell and not value_kind(cell) for cell in rows[0])
     return headed and any(all(map(value_kind, column[1:])) for column in zip(*rows, strict=True))
 
 
-def _html_rows(table: Element, plan: Plan) -> list[list[str]]:
+def _html_rows(table: "LexborNode", plan: Plan) -> list[list[str]]:
     rows = []
     spanning: dict[int, tuple[int, str]] = {}  # By column: the last row that a cell reaches, and its text.
-    for number, tr in enumerate(table.xpath("tr | *[not(self::tfoot)]/tr") + table.xpath("tfoot/tr")):
+    for number, cells in enumerate(_own_rows(table)):
         row: list[str] = []
-        for cell in (*tr.iterchildren("td", "th"), None):
+        for cell in (*cells, None):
             while spanning and spanning.get(len(row), (-1,))[0] >= number:
                 row.append(spanning[len(row)][1])
             if cell is None:
                 break
-            row.append(_html_text(cell))
-            if cell.keys():
-                across, down = _count(cell.get("colspan")), _count(cell.get("rowspan"))
+            row.append(_tidied(cell.text()))
+            if attributes := cell.attributes:
+                across, down = _count(attributes.get("colspan")), _count(attributes.get("rowspan"))
                 check_span(number + 1, len(row) + across - 1, plan)
                 row += [""] * (across - 1)
                 if down > 1:
@@ -80,8 +105,7 @@ def _html_rows(table: Element, plan: Plan) -> list[list[str]]:
     return list(_rectangle(rows, plan))
 
 
-def _html_text(cell: Element) -> str:
-    text: str = "".join(cell.itertext()) if len(cell) else cell.text or ""
+def _tidied(text: str) -> str:
     if text.isprintable() and "  " not in text:
         return text.strip()
     return _BREAKS.sub("\n", _SPACES.sub(" ", text)).strip()

@@ -6,12 +6,13 @@ for an empty cell. So the sheet's own bytes are searched first, far faster than 
 
 import posixpath
 import re
+import shutil
 import struct
 from collections.abc import Iterator
 from html import unescape
 from io import BytesIO
 from xml.etree.ElementTree import fromstring
-from zipfile import ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile
 
 from mailferry.errors import BadEmail
 from mailferry.extract.formats.plan import Plan
@@ -67,6 +68,15 @@ class Package:
         relation = next(value for key, value in entry.items() if key.endswith("}id"))
         recalculate = re.search(rb'fullCalcOnLoad="(?:1|true)"', book) is not None
         return self._survey_xlsx(self._part(folder, targets[relation]), recalculate)
+
+    def repacked(self) -> BytesIO:
+        packed = BytesIO()
+        with ZipFile(packed, "w", ZIP_DEFLATED, compresslevel=1) as copy:
+            for name in self._names.values():
+                with self._zip.open(name) as source, copy.open(name, "w") as target:
+                    shutil.copyfileobj(source, target)
+        packed.seek(0)
+        return packed
 
     def _part(self, folder: str, target: str) -> str:
         path = posixpath.normpath(posixpath.join("/", folder, target.replace("\\", "/")))[1:].lower()

@@ -34,7 +34,7 @@ _DAMAGE = (
 def read_workbook(data: bytes, plan: Plan) -> Grid:
     try:
         package = Package(data, plan) if data.startswith(b"PK") else None
-        with CalamineWorkbook.from_filelike(BytesIO(data)) as book:
+        with _open(data, package) as book:
             sheets = [
                 Sheet(
                     about.name,
@@ -52,6 +52,16 @@ def read_workbook(data: bytes, plan: Plan) -> Grid:
         if isinstance(error, _DAMAGE) or type(error).__name__ == "PanicException":
             raise BadEmail("bad_workbook", "it is a damaged or incomplete workbook. Ask for it again.") from None
         raise
+
+
+def _open(data: bytes, package: Package | None) -> CalamineWorkbook:
+    try:
+        return CalamineWorkbook.from_filelike(BytesIO(data))
+    except CalamineError:
+        if package is None:
+            raise
+    # The library refuses a zip whose two headers for a part differ, even in their time, as editing in place leaves.
+    return CalamineWorkbook.from_filelike(package.repacked())
 
 
 def _rows(book: CalamineWorkbook, package: Package | None, number: int, name: str, plan: Plan) -> Iterator[list[Any]]:
