@@ -146,3 +146,8 @@ def test_json_json_lines_and_xml_round_trip(orders):
     assert table(json.dumps(objects)) == expected
     assert table("\n".join(map(json.dumps, objects))) == expected
     assert table(f"<orders>{elements}</orders>") == expected
+
+
+@pytest.mark.parametrize("content", ['{"shop": "S", "orders": []}', "<export><shop>S</shop><orders/></export>"])
+def test_a_day_without_orders_is_not_taken_for_one_record(content):
+    assert "Set record" in refusal(content)

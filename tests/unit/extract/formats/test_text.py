@@ -46,3 +46,11 @@ def test_the_readers_encoding_comes_before_the_label_and_the_label_before_the_gu
 def test_a_file_that_contradicts_its_byte_order_mark_is_refused():
     assert "bad_encoding" in (message := refusal("\ufeffcity\nZürich\nKöln\n".encode() + b"Gen\xe8ve\n"))
     assert "line 4" in message
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("rows", [[["price", "n"], ["€5", "1"]], [["Город", "Число"], ["Москва", "1"]]])
+def test_utf16_without_a_mark_is_refused_until_it_is_set(rows, encoding):
+    content = "".join(",".join(row) + "\r\n" for row in rows).encode(encoding)
+    assert encoding in refusal(content)
+    assert table(content, encoding=encoding) == rows

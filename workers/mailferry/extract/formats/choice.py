@@ -27,7 +27,10 @@ def read_grid(name: str, data: bytes, charset: str, plan: Plan) -> tuple[Grid, s
         grid, encoding = read_workbook(data, plan), ""
     else:
         own_charset = "" if plain else detect.declared_encoding(data)
-        data, encoding = as_utf8(data, options.encoding, own_charset or charset)
+        sent, (data, encoding) = data, as_utf8(data, options.encoding, own_charset or charset)
+        if not plain and not encoding.startswith(("utf-16", "utf-32")) and detect.is_garbled_utf16(sent):
+            advice = 'Set encoding = "utf-16-le" (or "utf-16-be").'
+            raise BadEmail("bad_encoding", f"it looks like UTF-16 without a byte-order mark. {advice}")
         data = detect.without_wrapping(data) if not plain or data[-1] == 0x1A else data
         if (0 in data or not plain) and _FILLED(data) and not detect.is_text(data):
             raise detect.unreadable(named_as_data)

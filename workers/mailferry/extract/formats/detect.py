@@ -38,6 +38,7 @@ _OTHER = re.compile(
     re.DOTALL,
 )
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x19]")
+_WIDE = re.compile(rb"[\0-\6]?(?:[^\0][\0-\6]){4}")
 _MARKUP = re.compile(
     rb"\s*+(?:(?P<json>\{\s*+[\"'}]|\[\s*+(?:[\[{\]\"]|(?:-?\d[\d.eE+-]*|true|false|null)\s*[,\]])"
     rb"|(?://.*\s*|/\*.*?\*/\s*)[\[{])"
@@ -90,6 +91,13 @@ def is_text(data: bytes) -> bool:
     """Exports do leave the odd NUL, or pad with them; binary files have control bytes of every kind."""
     controls = _CONTROL.findall(data, 0, 4096)
     return len(set(controls)) <= 2 and len(controls) < 0.8 * min(len(data), 4096)
+
+
+def is_garbled_utf16(data: bytes) -> bool:
+    """UTF-16 read as single bytes. Dropping its NULs gives the right text only if it is all ASCII."""
+    if not _WIDE.match(data) or not (b"\n\0" in data or b"\0\n" in data):
+        return False
+    return not data.isascii() or (any(data[::2]) and any(data[1::2]))
 
 
 def declared_encoding(data: bytes) -> str:

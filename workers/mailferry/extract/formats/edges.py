@@ -1,9 +1,11 @@
-"""The rows at a table's top and bottom that are not records: a ruler, units, totals and footers."""
+"""The rows of a table that are not records: a ruler, units, repeated headings, totals and footers."""
 
 import re
 from decimal import Decimal
+from functools import lru_cache
 
 from mailferry.config.reading import Reading
+from mailferry.contracts.rows import encode_rows
 from mailferry.errors import BadEmail
 from mailferry.extract.formats.grid import NATIVE, Block, Grid
 from mailferry.extract.formats.layout import value_kind
@@ -19,6 +21,8 @@ _TOTAL = re.compile(
 
 
 def trim_edges(grid: Grid, options: Reading) -> None:
+    if options.header_rows is None and (line := _as_row(grid.headings)):
+        _drop_repeated_headings(grid, line)
     blocks = grid.blocks = [block for block in grid.blocks if block.rows]
     if not blocks:
         return
@@ -38,6 +42,27 @@ def trim_edges(grid: Grid, options: Reading) -> None:
         if len(last.numbers) > left:
             blocks.append(last.without(last.numbers[-left:]))
         left = max(0, left - len(last.numbers))
+
+
+@lru_cache(maxsize=256)
+def _as_row(headings: tuple[str, ...]) -> bytes | None:
+    """The headings as a row would spell them, if no record could be mistaken for them."""
+    names = [heading for heading in headings if heading.strip()]
+    distinct = len(set(names)) == len(names) > 1 and not any(map(value_kind, names))
+    return encode_rows([headings]) if distinct else None
+
+
+def _drop_repeated_headings(grid: Grid, line: bytes) -> None:
+    """Reports repeat them on each page, and so do exports that were joined together."""
+    count = 0
+    for at, block in enumerate(grid.blocks):
+        if line in block.rows:
+            rows = zip(block.numbers, block.rows.splitlines(keepends=True), strict=True)
+            repeats = [number for number, row in rows if row == line]
+            grid.blocks[at] = block.without(repeats)
+            count += len(repeats)
+    if count:
+        grid.notes.append(f"passed over {count} row(s) that repeat the headings.")
 
 
 def _cells(line: bytes) -> list[str]:

@@ -23,6 +23,7 @@ _QUOTED_NUMBER = re.compile(r'(?<!\\)"\\u0000(-?\d[\d.eE+-]*)"')
 _ENVELOPE = re.compile(
     r"_?(?:total|count(?![ry])|status|success|ok$|page|meta|next|prev|links|version|generated|error)", re.IGNORECASE
 )
+_RECORDS = re.compile(r"(?:record|row|result|entrie|order|invoice|transaction|product)s", re.IGNORECASE)
 _NOTHING: Members = {}
 
 
@@ -65,11 +66,17 @@ def grid_of_objects(
 
 def is_empty_envelope(top: Members) -> bool:
     """A day without records, such as `{"count": 0, "orders": []}`. XML's empty list is a plural without content."""
-    contents = [(key, value) for key, value in top.items() if not _ENVELOPE.match(key)]
-    if len(contents) != 1 or _holds_objects(list(top.values())):
+    contents = {key: value for key, value in top.items() if not _ENVELOPE.match(key)}
+    if _holds_objects(list(top.values())):
         return False
-    key, value = contents[0]
-    return is_empty_envelope(value) if type(value) is dict else value == [] or (value == "" and key.endswith("s"))
+    empty = [key for key, value in contents.items() if value == [] or (value == "" and key.endswith("s"))]
+    if len(contents) == 1:
+        (only,) = contents.values()
+        return is_empty_envelope(only) if type(only) is dict else bool(empty)
+    if records := list(filter(_RECORDS.fullmatch, empty)):
+        doubt = f"it may be one record, or none, as there is nothing in {listed(records)}"
+        raise BadEmail("doubtful_record", f"{doubt}. Set record to the thing to read.")
+    return False
 
 
 def nothing_at_record(plan: Plan) -> Grid:
