@@ -155,6 +155,32 @@ async def test_a_refused_email_leaves_nothing_and_can_be_replayed(destination, w
     assert await destination.ids() == ids_of(1, 2, 3)
 
 
+@pytest.mark.parametrize("destination", ["append", "csv"], indirect=True)
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_trailing_delimiter_adds_no_column(destination, writer, order):
+    files = [table("Id,Note", ["1", ""]), table("Id,Note,column_3,column_4", ["2", "", "", ""])][::order]
+    filled = table("Id,Note,column_3", ["3", "", ""], ["4", "", "x"])
+    refused = await writer(destination.options).write([email(n, file) for n, file in enumerate([*files, filled], 1)])
+    assert {number: error.code for number, error in refused.items()} == {3: "new_column"}
+    assert await destination.ids() == ["1", "2"]
+
+
+@pytest.mark.parametrize("destination", ["append", "csv"], indirect=True)
+async def test_a_column_without_a_heading_may_be_empty_or_absent_later(destination, writer):
+    files = [table("Id,Note,column_3", ["1", "", "x"]), table("Id,Note,column_3", ["2", "", ""])]
+    files.append(table("Id,Note", ["3", ""]))
+    assert await writer(destination.options).write([email(n, file) for n, file in enumerate(files, 1)]) == {}
+    assert await destination.ids() == ["1", "2", "3"]
+
+
+async def test_a_file_without_headings_keeps_all_its_columns(writer, ledger):
+    files = [table("column_1,column_2", ["1", ""]), table("column_1", ["2"])]
+    opened = writer({"type": "postgres", "table": "orders", "exclude": "EML.*"})
+    refused = await opened.write([email(n, file) for n, file in enumerate(files, 1)])
+    assert refused[2].code == "missing_column"
+    assert [tuple(row) for row in await ledger.fetch("TABLE orders")] == [("1", "")]
+
+
 @every_writer
 async def test_being_cancelled_at_any_moment_loses_and_doubles_nothing(destination, writer):
     opened, numbers = writer(destination.options), range(1, 9)

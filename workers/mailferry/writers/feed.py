@@ -1,9 +1,11 @@
 """What one reader hands to one writer: which records, which of their fields, and what to do when columns differ."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 
 from mailferry.config.reading import Reading
@@ -14,6 +16,7 @@ from mailferry.writers.layout import Layout
 from mailferry.writers.selection import Selection, is_eml
 
 _WAIT_FOR_A_TURN = 4
+_is_unheaded = re.compile(r"column_\d+").fullmatch
 
 
 class Feed:
@@ -41,7 +44,20 @@ class Feed:
             raise ConfigError(f"{subject}: {error}") from None
 
     def tables(self, email: ParsedEmail) -> list[Table]:
+        email.tables[:] = map(self._without_padding, email.tables)  # in place, so that a large one is copied once
         return [table for table in email.tables if table.count and table.kind == self.kind]
+
+    def _is_spare(self, name: str, table: Table) -> bool:
+        """Whether it is a column without a heading, in a file that has headings."""
+        if not _is_unheaded(name) or table.sparse or name in self._reading.fields:
+            return False
+        return not all(map(_is_unheaded, table.columns))
+
+    def _without_padding(self, table: Table) -> Table:
+        """Drops the empty columns that a delimiter at the end of each line leaves."""
+        while table.count and self._is_spare(table.columns[-1], table) and table.rows.count(b"\t\n") == table.count:
+            table = replace(table, columns=table.columns[:-1], rows=table.rows.replace(b"\t\n", b"\n"))
+        return table
 
     def fields(self, table: Table) -> tuple[str, ...]:
         """The fields to write, in order."""
@@ -82,7 +98,8 @@ class Feed:
 
     def allow_missing(self, table: Table, columns: Iterable[str], target: str) -> None:
         """Refuses a table that lacks these columns of the target, unless it may."""
-        missing = [name for name in columns if not is_eml(name) and self.selection.admits(name)]
+        wanted = [name for name in columns if not is_eml(name) and self.selection.admits(name)]
+        missing = [name for name in wanted if not self._is_spare(name, table)]
         if missing and not table.sparse and self._reading.missing_columns == "fail":
             raise BadEmail(
                 "missing_column",
