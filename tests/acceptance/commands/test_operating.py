@@ -157,6 +157,7 @@ def test_settings_are_validated_and_fall_back_to_the_file(site, mailferry):
         return {each["key"]: (each["value"], each["origin"]) for each in mailferry.json("settings", "list", "--all")}
 
     refused = {"batch_size": "null", "poll_interval": "0", "pol_interval": "1", "server": "x", "folder": "done"}
+    refused |= {"subject": r'"\u0000"', "from": "gr\udcfc\udcdf@shop.example"}
     for key, value in (refused | {"on_success.delete": "true", "writers.3.success_path": "ok"}).items():
         mailferry("settings", "set", "orders", key, value, expect=2)
     assert "stored" not in {origin for _, origin in in_force().values()}

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from mailferry.cli import app
 from tests.services import make_email
-from tests.services.site import Site, broken_order, imap_server, order, reader
+from tests.services.site import COMMAND, Site, broken_order, imap_server, order, reader
 
 ACCOUNT = ("--host", "imap.example.com", "--username", "intake")
 
@@ -141,3 +141,12 @@ def test_preview_explains_every_recent_email_and_changes_nothing(bare_site, offl
     assert "a quote is never closed" in offline("preview", "orders").stdout
     assert not any(mailbox.flags().values())
     assert not Path(".mailferry").exists()
+
+
+def test_a_full_disk_is_reported(tmp_path):
+    (sample := tmp_path / "gr\udcfc\udcdf.csv").write_text("id,item\n1,soap\n")  # named in Latin-1
+    with Path("/dev/full").open("w") as full:
+        result = subprocess.run([*COMMAND, "parse", sample], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert result.returncode
+    assert result.stderr.startswith("mailferry: No space left on device.")
+    assert "Traceback" not in result.stderr

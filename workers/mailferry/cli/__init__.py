@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -27,7 +28,7 @@ from mailferry.cli import (
 )
 from mailferry.cli.options import CONFIG_VARIABLE
 from mailferry.cli.terminal import printable
-from mailferry.errors import MailferryError
+from mailferry.errors import ExitCode, MailferryError
 
 _SECTIONS: dict[str, Sequence[str]] = {
     "Set up": ("demo", "init", "check", "folders", "preview", "parse"),
@@ -35,6 +36,7 @@ _SECTIONS: dict[str, Sequence[str]] = {
     "Look": ("status", "emails", "dead-letters", "sql"),
     "Change": ("settings", "position", "email", "migrate", "forget"),
 }
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class _Commands(TyperGroup):
@@ -52,6 +54,19 @@ class _Commands(TyperGroup):
         except MailferryError as error:
             print(f"mailferry: {printable(str(error), lines=True)}", file=sys.stderr)
             raise typer.Exit(error.exit_code) from None
+        except BrokenPipeError:
+            raise  # typer ends quietly, as `| head` expects
+        except OSError as error:
+            subject = f"{error.filename}: " if error.filename else ""
+            print(f"mailferry: {printable(subject + str(error.strerror or error))}.", file=sys.stderr)
+            raise typer.Exit(ExitCode.FAILED) from None
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Bytes that are no text can name a file, but Postgres and TOML take none."""
+        for argument in args:
+            if _UNDECODED.search(argument) and not Path(argument).exists():
+                ctx.fail(f"{argument!a} is not in the terminal's encoding. Check LANG, and type it again.")
+        return super().parse_args(ctx, args)
 
 
 app = typer.Typer(

@@ -76,7 +76,7 @@ def init(
         "from": answer(sender, "Senders, such as *@shop.example", learnt.sender),
         "subject": answer(subject, "Subjects, such as Orders*", ""),
         "attachment": answer(attachment, "Attachments, such as *.csv", learnt.attachment),
-        "start": answer(start, "Start from now, the beginning, or a date", "now") if is_imap else start,
+        "start": answer(start, "Start from: now, beginning, or a date such as 2026-01-31", "now") if is_imap else start,
         "on_success": {"mark_read": True} if is_imap else None,
     }
     writer: dict[str, object] = (

@@ -117,6 +117,8 @@ def _value(name: str, key: str, text: str) -> Any:
         raise ConfigError(
             f"{key} cannot be null. To go back to the file's value: mailferry settings unset {name} {key}"
         )
+    if re.search(r"\\(u0{4}|U0{8})", text):
+        raise ConfigError(f"{key} cannot hold a NUL. Remove it.")
     with suppress(tomllib.TOMLDecodeError):
         value = tomllib.loads(f"value = {text}")["value"]
         if not is_text or all(isinstance(each, str) for each in (value if isinstance(value, list) else [value])):

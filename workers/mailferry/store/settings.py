@@ -28,12 +28,12 @@ async def change(database: Database, reader: str, revised: Callable[[Stored], di
 
 
 async def wait_until_in_force(database: Database) -> None:
-    """A worker reads the settings at its next heartbeat, and a poller has acted on them a second after that."""
+    """A worker reads the settings after each heartbeat, so one that beats a second from now has read these."""
     since = await database.value("SELECT now()")
     behind = """
         SELECT EXISTS (
             SELECT FROM mailferry.workers
             WHERE alive_until > now() AND alive_until < $1::timestamptz + make_interval(secs => $2))
     """
-    while await database.value(behind, since, ALIVE_FOR + 2):
+    while await database.value(behind, since, ALIVE_FOR + 1):
         await asyncio.sleep(0.1)
