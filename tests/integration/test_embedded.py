@@ -286,7 +286,7 @@ def test_only_installing_needs_the_extra(state, tmp_path, monkeypatch):
     with services(state, broker=False) as urls:
         assert answers(urls.postgres)
     monkeypatch.setenv("MAILFERRY_CACHE", str(tmp_path / "empty"))
-    with pytest.raises(ConfigError, match=r"mailferry\[embedded\]"), services(state):
+    with pytest.raises(ConfigError, match="needs the `embedded` extra"), services(state):
         pass
 
 
