@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from selectolax.lexbor import LexborHTMLParser
 
 _DEEPEST = 10_000
+# XML tools write these, and a browser would take the rest of the page for their text.
+_SELF_CLOSED = re.compile(rb"<(?:title|script|style|textarea|iframe)\b[^<>]*/>", re.IGNORECASE)
 _NESTING_TAG = re.compile(rb"<(/?)(tr|table|div|blockquote|[uod]l|center|section|span|font|[biu])[\s>]", re.IGNORECASE)
 
 
@@ -17,7 +19,7 @@ def parse_html(utf8: bytes) -> "LexborHTMLParser":
 
     if utf8.count(b"<") > _DEEPEST:
         _check_depth(utf8)
-    return LexborHTMLParser(utf8)
+    return LexborHTMLParser(_SELF_CLOSED.sub(b"", utf8))
 
 
 def _check_depth(utf8: bytes) -> None:

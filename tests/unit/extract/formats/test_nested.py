@@ -151,3 +151,8 @@ def test_json_json_lines_and_xml_round_trip(orders):
 @pytest.mark.parametrize("content", ['{"shop": "S", "orders": []}', "<export><shop>S</shop><orders/></export>"])
 def test_a_day_without_orders_is_not_taken_for_one_record(content):
     assert "Set record" in refusal(content)
+
+
+@pytest.mark.parametrize("content", [r'[{"\ud800": 1}]', r'[["a", "b"], ["\ud800", "x"]]', r'[["a", "\ud800"]]'])
+def test_half_a_surrogate_pair_is_refused_wherever_it_is(content):
+    assert "bad_encoding" in refusal(content)

@@ -148,6 +148,13 @@ def test_sloppy_html_loses_no_row(rows):
     assert table(f"<table><tr><th>sku<th>qty</tr>{rows}</table>", "orders.xls") == EXPECTED
 
 
+def test_an_html_table_is_whole_or_refused():
+    page = "<html><head><title/></head><table><tr><th>sku<th>qty<tr><td>a<td>1<tr><td>b<td>2"
+    assert table(f"{page}</body>", "orders.xls") == EXPECTED
+    assert "cut short" in refusal(page, "orders.xls")
+    assert "cut short" in refusal(f"<table><tr><td>Shop</table>{page}", "orders.xls")
+
+
 def test_html_that_would_take_minutes_is_refused():
     assert "limit_nesting" in refusal("<html>" + "<ul><li>" * 200_000, "orders.xls")
 

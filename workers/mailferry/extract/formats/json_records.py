@@ -21,9 +21,13 @@ def read_json(data: bytes, plan: Plan) -> Grid:
         target = top
         for step in _steps(plan.options.record or ""):
             target = target if step == "$" else target.get(step) if type(target) is dict else None
-        return _read_arrays(target, plan) if _is_matrix(target) else _read_objects(top, plan)
+        grid = _read_arrays(target, plan) if _is_matrix(target) else _read_objects(top, plan)
+        "".join(grid.headings).encode()  # The cells have been encoded already.
+    except UnicodeEncodeError:
+        raise BadEmail("bad_encoding", "a text in it has half of a surrogate pair, which is no character.") from None
     except RecursionError:
         raise BadEmail("bad_json", "it is nested too deeply to be records.") from None
+    return grid
 
 
 def _parse(text: str) -> list[Any]:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 Element = Any  # lxml ships without types.
 
 SPREADSHEET = "{urn:schemas-microsoft-com:office:spreadsheet}"
+# No cell starts after the last end of a table or of the page.
+_ENDED = re.compile(rb"(?>.*</(?:table|body|html))(?!.*<t[dh][\s>])", re.IGNORECASE | re.DOTALL).match
 _CELLS = ("td", "th")
 _BREAK = "\u2028"
 _BREAKS = re.compile(f" ?(?:{_BREAK} ?)+")
@@ -42,6 +44,8 @@ def read_html(data: bytes, plan: Plan, *, expected: bool) -> Grid:
         raise NotData("not_data", "it is a web page without a table of data.")
     if not rows:
         raise BadEmail("bad_workbook", "it is a web page without a table. Ask for the file as xlsx or CSV.")
+    if not _ENDED(data):
+        raise BadEmail("bad_workbook", "its last table never ends, so it may be cut short. Ask for it again.")
     names = [str(place) for place in range(1, len(tables) + 1)]
     if isinstance(plan.options.sheet, str):  # A page's tables have no names to choose by.
         names[number - 1] = plan.options.sheet

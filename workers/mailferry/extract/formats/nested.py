@@ -159,12 +159,7 @@ def _grid(columns: Columns, height: int, plan: Plan) -> Grid:
     size = BLOCK_CELLS // (len(columns) + 1) + 1
     for start in range(0, height if columns else 0, size):
         cells = [as_text(values[start : start + size]) for values in columns.values()]
-        try:
-            grid.blocks.append(filled_block(cells, range(start + 1, start + 1 + len(cells[0])), {}))
-        except UnicodeEncodeError:
-            raise BadEmail(
-                "bad_encoding", "a text in it has half of a surrogate pair, which is no character."
-            ) from None
+        grid.blocks.append(filled_block(cells, range(start + 1, start + 1 + len(cells[0])), {}))
     return grid
 
 
