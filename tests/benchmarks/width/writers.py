@@ -17,11 +17,9 @@ from itertools import count
 import aio_pika
 import httpx
 import openpyxl
-from pydantic import TypeAdapter
 from python_calamine import CalamineWorkbook
 
 from mailferry.config.reading import Reading
-from mailferry.config.writers import WriterOptions
 from mailferry.contracts.records import EML_FIELD_NAMES, ParsedEmail
 from mailferry.extract.emails import extract_email
 from mailferry.sources.intake import batches
@@ -29,6 +27,7 @@ from mailferry.store.database import quote
 from mailferry.writers import Destinations
 from tests.benchmarks.width.cases import Case, files_of
 from tests.benchmarks.workloads import COLUMNS, as_csv, email_with
+from tests.integration.writers.samples import open_writer
 from tests.services.queues import Queues
 
 FIELDS = [*COLUMNS, *(name for name in EML_FIELD_NAMES if name not in ("EML.Header", "EML.Body"))]
@@ -241,10 +240,6 @@ class Webhook(Messages):
         return map(json.loads, bodies)
 
 
-async def nobody_is_earlier(_email_id):
-    pass
-
-
 def case(name, library, make, *, small=300, large=30_000, **options) -> Case:
     async def sides(bench):
         site, reading = bench.site(), Reading(**options)
@@ -254,8 +249,7 @@ def case(name, library, make, *, small=300, large=30_000, **options) -> Case:
             await destination.open(bench)
         destinations = Destinations(ledger, site.amqp_url)
         bench.push_async_callback(destinations.close)
-        writer_options = TypeAdapter(WriterOptions).validate_python(destination.options)
-        writer = destinations.open("orders", reading, writer_options, nobody_is_earlier)
+        writer = open_writer(destinations, destination.options, **options)
         # An upsert or a replace finds all its keys there already, with other values.
         earlier = parsed_batches(bench, reading) if "mode" in destination.options else []
         later = parsed_batches(bench, reading)
