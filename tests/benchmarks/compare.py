@@ -27,6 +27,7 @@ def compare(rig, workload, rounds, seed):
     )
     spent = (f"{name} {median(each.cpu[name] for each in mailferry):.2f}" for name in mailferry[0].cpu)
     print(f"{'':8} CPU seconds: {', '.join(spent)}")
+    print(f"{'':8} before the server announced the mail: {median(each.unannounced for each in mailferry):.2f} s")
     if workload.one_in > 1:
         print(f"{'':8} downloaded {max(each.downloaded for each in mailferry) / sum(map(len, mail)):.2%} of the folder")
     sys.stdout.flush()

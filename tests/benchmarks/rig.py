@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
 
 import psycopg
@@ -22,6 +23,7 @@ from tests.services.rabbitmq import RabbitMQ, fresh_vhost
 from tests.services.site import ROLES, Site, imap_server
 
 STAGING = "Staging"
+_PROGRESS = "SELECT position, CASE WHEN polled_at > %s THEN polled_at END FROM mailferry.readers"
 
 
 @dataclass
@@ -32,6 +34,8 @@ class Timing:
     cpu: Counter = field(default_factory=Counter)
     peak_megabytes: float = 0
     downloaded: int = 0
+    unannounced: float = 0
+    """Seconds before the poll began. Dovecot holds news back from an idling client for up to half a second."""
 
 
 class Rig:
@@ -87,14 +91,18 @@ class Rig:
             run = start_run(site, environment)
             with psycopg.connect(site.postgres_url, autocommit=True) as ledger:
                 began = reveal(site)
+                revealed_at, polled_at = datetime.now(UTC), None
                 cpu = self.cpu_seconds(run.pid)
                 # The position moves after the emails are marked read, and is far cheaper to watch than their flags.
-                while ledger.execute("SELECT position FROM mailferry.readers").fetchone()[0] < workload.emails:
-                    assert time.perf_counter() < began + 600, site.log()
+                while (now := ledger.execute(_PROGRESS, [revealed_at]).fetchone())[0] < workload.emails:
+                    assert time.perf_counter() < began + 300 and run.poll() is None, site.log()
+                    polled_at = polled_at or now[1]
                     time.sleep(0.01)
                 seconds = time.perf_counter() - began
             cpu = self.cpu_seconds(run.pid) - cpu
-            return Timing(seconds, checked(site, workload), cpu, peak_megabytes(run.pid), proxy.bytes_to_client)
+            unannounced = ((polled_at or revealed_at) - revealed_at).total_seconds()
+            peak = peak_megabytes(run.pid)
+            return Timing(seconds, checked(site, workload), cpu, peak, proxy.bytes_to_client, unannounced)
 
     def cpu_seconds(self, run: int) -> Counter:
         """Used so far by each of mailferry's roles and each server, children included."""
