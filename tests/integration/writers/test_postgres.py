@@ -198,6 +198,14 @@ async def test_replace_keeps_all_files_of_the_newest_email(writer, ledger):
     assert await rows(ledger) == [("2", "x"), ("3", "y")]
 
 
+async def test_every_upsert_is_planned_for_its_own_rows(writer, ledger):
+    opened = writer(UPSERT)
+    for number in range(1, 9):
+        assert await opened.write([email(number, table("sku", *([str(sku)] for sku in range(1000))))]) == {}
+    plans = "SELECT custom_plans, generic_plans FROM pg_prepared_statements WHERE statement LIKE 'WITH latest%'"
+    assert await rows(ledger, plans) == [(8, 0)]
+
+
 async def test_upsert_needs_no_index_and_leaves_other_columns_alone(writer, ledger):
     await ledger.execute("CREATE TABLE orders (sku numeric, price text, note text DEFAULT 'new')")
     await ledger.execute("INSERT INTO orders VALUES (1, 'old', 'mine')")

@@ -74,7 +74,9 @@ class Merge:
 
     async def _load(self) -> None:
         columns = dict.fromkeys(quote(name) for plan, _, _ in self._runs for name in plan.columns)
+        # From a statement's sixth use Postgres may plan without its arguments, expect few rows, and join each to each.
         await self._execute(f"""
+            SET LOCAL plan_cache_mode = force_custom_plan;
             CREATE TEMP TABLE {_INCOMING} ON COMMIT DROP AS
                 SELECT {", ".join(columns)}, 0 AS {quote(_PART)} FROM {self._target.sql} WITH NO DATA;
             ALTER TABLE {_INCOMING} ADD {_S_ROW[2:]} bigint GENERATED ALWAYS AS IDENTITY (CACHE 1000);
