@@ -1,12 +1,14 @@
 """Saves attachments under their own names, in a folder for each email."""
 
-import binascii
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from io import BytesIO
 from itertools import count
 from pathlib import Path, PurePosixPath
+
+import pybase64
 
 from mailferry.contracts.records import ParsedEmail, Table
 from mailferry.contracts.rows import decode_rows, encode_cell
@@ -15,7 +17,6 @@ from mailferry.store.database import Database
 from mailferry.writers.disk.folders import sync
 from mailferry.writers.disk.per_email import FilePerEmailWriter
 from mailferry.writers.feed import Feed
-from mailferry.writers.layout import cut, split_cells
 from mailferry.writers.threads import in_thread
 
 PATH_COLUMN = "AttachmentFile"
@@ -40,7 +41,7 @@ class AttachmentWriter(FilePerEmailWriter):
         taken: set[str] = set()
         for table in self._feed.tables(email):
             for name, content in zip(_names(table, taken), _cells(table, "AttachmentRaw"), strict=True):
-                (folder / name).write_bytes(b"" if content == b"\\N" else binascii.a2b_base64(content))
+                (folder / name).write_bytes(b"" if content == b"\\N" else pybase64.b64decode(content, validate=True))
                 sync(folder / name)
 
     def _report_paths(self, emails: list[ParsedEmail]) -> None:
@@ -50,7 +51,7 @@ class AttachmentWriter(FilePerEmailWriter):
             for at, table in enumerate(email.tables):
                 if table.kind == "attachments" and table.count and PATH_COLUMN not in table.columns:
                     paths = [f"\t{encode_cell(str(folder / name))}\n".encode() for name in _names(table, taken)]
-                    pairs = zip(table.rows.split(b"\n"), paths, strict=False)
+                    pairs = zip((memoryview(row)[:-1] for row in BytesIO(table.rows)), paths, strict=True)
                     rows = b"".join([part for pair in pairs for part in pair])
                     email.tables[at] = replace(table, columns=(*table.columns, PATH_COLUMN), rows=rows)
 
@@ -58,8 +59,12 @@ class AttachmentWriter(FilePerEmailWriter):
 def _cells(table: Table, column: str) -> Iterator[bytes]:
     if column not in table.columns:
         raise ConfigError(f"the reader's records have no {column} field. Keep it in the reader's fields.")
-    for piece in cut(table.rows):
-        yield from split_cells(piece)[table.columns.index(column) :: len(table.columns)]
+    rows, start = table.rows, 0
+    while (end := rows.find(b"\n", start)) >= 0:  # searched, not split: a row holds a whole file
+        for _ in range(table.columns.index(column)):
+            start = rows.index(b"\t", start) + 1
+        yield rows[start : tab if (tab := rows.find(b"\t", start, end)) >= 0 else end]
+        start = end + 1
 
 
 def _names(table: Table, taken: set[str]) -> Iterator[str]:
