@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
+from functools import lru_cache
 
 from mailferry.extract.fields.spelling import Spelling, all_match
 from mailferry.extract.formats.grid import NATIVE
@@ -26,6 +27,7 @@ _CANONICAL = {
     False: all_match(rf"\0?{_ISO_DATE}"),
     True: all_match(rf"\0?{_ISO_DATE}[T ][0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}"),
 }
+_strptime = lru_cache(4096)(datetime.strptime)  # It is slow, and a feed's files share most of their dates.
 
 
 class Dates(Spelling):
@@ -57,7 +59,7 @@ class Dates(Spelling):
         if not (text != cell and "-" in text):  # A workbook's own dates are ISO whatever the format.
             for spelled in self._formats:
                 with suppress(ValueError, OverflowError):
-                    return {"": self._iso(datetime.strptime(text, spelled))}  # noqa: DTZ007
+                    return {"": self._iso(_strptime(text, spelled))}
         text = " ".join(text.lower().split())
         match = next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)
         parts = match.groupdict() if match else {}

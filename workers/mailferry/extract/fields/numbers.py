@@ -23,6 +23,7 @@ def _digits(mark: str, group: str) -> re.Pattern[str]:
 
 _DIGITS = {".": _digits(".", ","), ",": _digits(",", ".")}
 _INTEGERS = all_match(r"\0?(?:0|-?[1-9][0-9]{0,17}+)")
+_PADDED_INTEGERS = all_match(r"[0-9]{1,18}+")
 _NATIVE_DECIMALS = all_match(r"\0-?[0-9]{1,99}+(?:\.[0-9]{1,99}+)?")
 _OTHER_MARK = {".": ",", ",": "."}
 _DECIMALS = {
@@ -52,6 +53,8 @@ class Numbers(Spelling):
         joined = "\t".join(column) + "\t"
         if _INTEGERS(joined) or (not self._whole and _NATIVE_DECIMALS(joined)):
             return column
+        if _PADDED_INTEGERS(joined):
+            return [cell.lstrip("0") or cell[:1] for cell in column]
         mark = self._mark or (decisive[0] if (decisive := _DECISIVE_MARK.search(joined)) else None)
         if self._whole or not mark or not _DECIMALS[mark](joined):
             return None
