@@ -102,6 +102,16 @@ def test_xml_gives_a_record_per_line_carrying_its_header(options):
     ]
 
 
+def test_xml_paths_that_leave_the_record_start_from_its_own_place():
+    text = "<os><shop>S</shop><o><id>1</id><l>a</l><l>b</l></o><o><id>2</id><l>c</l></o></os>"
+    paths = {"order": "../id", "up": "../../shop", "top": "/os/shop", "both": "../id | ."}
+    assert table(text, record="//l", fields={name: {"path": path} for name, path in paths.items()})[1:] == [
+        ["1", "S", "S", '["1","a"]'],
+        ["1", "S", "S", '["1","b"]'],
+        ["2", "S", "S", '["2","c"]'],
+    ]
+
+
 def test_xml_field_paths_with_namespaces():
     fields = {"order": {"path": "../../@id"}, "net": {"path": "p:net", "type": "decimal"}, "item": {"path": "s:sku"}}
     found = table(ORDERS_XML, record="//s:line", namespaces={"s": "urn:shop"}, fields=fields)

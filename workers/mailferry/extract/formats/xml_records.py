@@ -1,7 +1,9 @@
 """XML. No external entity, DTD or other file is ever loaded."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from lxml import etree  # type: ignore[import-untyped, unused-ignore]
@@ -24,6 +26,7 @@ Element = Any  # lxml ships without types.
 _SCHEMA_INSTANCE = "{http://www.w3.org/2001/XMLSchema-instance}"
 _INLINE = {"a", "b", "br", "code", "div", "em", "font", "i", "p", "span", "strong", "sub", "sup", "u", "ul"}
 _LINE_NAME = re.compile(r"(?:(?i:(?:^|[-_.]|order|line)(?:line|item|row|record))|Line|Item|Row|Record)$")
+_OUTWARDS = re.compile(r"((?:\.\./)+|/)/?@?\w[\w:.-]*+(?>//?@?\w[\w:.-]*+)*+")
 
 
 def read_xml(data: bytes, plan: Plan) -> Grid:
@@ -118,7 +121,7 @@ def _read_selected(root: Element, record: str, plan: Plan) -> Grid:
         records = select(root) or etree.XPath(f"//{record.lstrip('/.')}", namespaces=namespaces)(root)
         if not isinstance(records, list) or not all(map(etree.iselement, records)):
             raise BadEmail("bad_path", f'record = "{record}" must select elements.')
-        finders = {path: etree.XPath(path, namespaces=namespaces, smart_strings=False) for path in paths}
+        finders = {path: _finder(path, namespaces) for path in paths}
         groups = _groups(records, finders)
     except etree.XPathError as error:
         raise BadEmail(
@@ -128,6 +131,22 @@ def _read_selected(root: Element, record: str, plan: Plan) -> Grid:
         return nothing_at_record(plan) if len(root) else Grid((), [], sparse=True)
     name = _local(records[0].tag)
     return grid_of_objects([header | {name: lines} for header, lines in groups], plan, [name])
+
+
+def _finder(path: str, namespaces: dict[str, str]) -> Callable[[Element], object]:
+    """A path such as `../shop` passes all of a record's siblings, so it is followed once for them all."""
+    find = etree.XPath(path, namespaces=namespaces, smart_strings=False)
+    if not (outwards := _OUTWARDS.fullmatch(path)):
+        return lambda record: _found(find(record))
+    known: dict[object, object] = {}
+
+    def shared(record: Element) -> object:
+        above = tuple(islice(record.iterancestors(), outwards[1].count("..")))
+        if (start := (len(above), above[-1:])) not in known:
+            known[start] = _found(find(record))
+        return known[start]
+
+    return shared
 
 
 def _groups(records: list[Element], finders: dict[str, Any]) -> list[tuple[Members, list[Members]]]:
@@ -152,7 +171,7 @@ def _groups(records: list[Element], finders: dict[str, Any]) -> list[tuple[Membe
         value = _value(record)
         line: Members = value if isinstance(value, dict) else {OWN_TEXT: value}
         for path, find in finders.items():
-            line[path_heading(path)] = _found(find(record))
+            line[path_heading(path)] = find(record)
         groups[-1][1].append(line)
     return groups
 
