@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, dropwhile, islice
+from operator import countOf
 
 from mailferry.errors import BadEmail
 from mailferry.extract.formats.grid import BLOCK_CELLS, NATIVE, Grid, block_of, check_width, is_blank
@@ -48,7 +49,7 @@ def take_head(rows: Iterator[list[str]], plan: Plan) -> list[list[str]]:
 
 def find_layout(head: Sequence[Cells], plan: Plan) -> Layout:
     options = plan.options
-    filled = [index for index in range(options.skip_rows or 0, len(head)) if _filled(head[index])]
+    filled = [index for index in range(options.skip_rows or 0, len(head)) if any(map(str.strip, head[index]))]
     if not filled:
         return Layout((), len(head), [])
     at = filled[0]
@@ -56,7 +57,9 @@ def find_layout(head: Sequence[Cells], plan: Plan) -> Layout:
     if options.header_rows == 0:
         width = max(len(head[index]) for index in filled) if options.ragged_right else len(head[at])
         return Layout(("",) * width, at, [])
-    best = max(filled, key=lambda index: _known(head[index], plan)) if plan.known else at
+    best = at
+    if _known(head[at], plan) < len(plan.known):  # Otherwise no later row can do better.
+        best = max(filled, key=lambda index: _known(head[index], plan))
     recognised = _known(head[best], plan)
     if options.skip_rows is None:
         sure = recognised > 1 or (recognised and (best == at or _is_headings(head[best])))
@@ -101,7 +104,7 @@ def grid_of_rows(rows: Iterable[list[str]], plan: Plan, *, ragged: bool = True) 
 
 def _heading_row(head: Sequence[Cells], filled: list[int]) -> int:
     first = head[filled[0]]
-    sizes = [len(_filled(head[index])) for index in filled]
+    sizes = [len(head[index]) - countOf(map(str.strip, head[index]), "") for index in filled]
     widest = max(sizes)
     if widest == 1:
         return _heading_of_list(head, filled)
