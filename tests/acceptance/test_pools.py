@@ -5,7 +5,7 @@ import textwrap
 
 from tests.services import wait_until
 from tests.services.queues import Queues
-from tests.services.site import imap_server, order
+from tests.services.site import imap_server, order, reader
 
 
 def lease_holder(site):
@@ -99,3 +99,19 @@ def test_a_batch_that_the_broker_gave_up_on_is_split_before_any_email_is_blamed(
     wait_until(lambda: len(site.sql("SELECT FROM mailferry.dead_letters")) == 2)
     assert site.ids() == [1, 3]
     assert [letter["code"] for letter in site.dead_letters()] == ["unexpected_error", "unknown_contract"]
+
+
+def test_the_email_that_shapes_a_new_table_is_not_shut_out_by_those_that_wait_for_it(site, mailbox, amqp_url):
+    queues = Queues(amqp_url)
+    mailbox.create("Returns")
+    site.configure(readers={"orders": reader(batch_size=1), "returns": reader(folder="Returns")})
+    mailbox.deliver_many(order(number) for number in range(4))
+    early = site.start_workers("poller", "parser")
+    wait_until(lambda: len(site.states()) == 4 and queues.depth("mailferry.writer") == 4, 60)
+    site.stop(*early)  # so that nothing is sent again
+    for batch in sorted(queues.take("mailferry.writer"), key=lambda batch: -batch["emails"][0]["id"]):
+        queues.publish("mailferry.writer", batch)
+
+    site.start_workers("writer")
+
+    wait_until(lambda: 0 in site.ids())

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from functools import partial
@@ -31,8 +31,11 @@ class _Lane:
         self._moved_at = 0.0
 
     @asynccontextmanager
-    async def turn(self, *, others_exist: bool) -> AsyncIterator[None]:
-        """Batches do not queue here behind a stuck destination: they would fill the prefetch and starve the rest."""
+    async def turn(self, has_earlier: Callable[[], Awaitable[bool]], *, others_exist: bool) -> AsyncIterator[None]:
+        """Batches do not queue here behind a stuck destination: they would fill the prefetch and starve the rest.
+
+        The reader's earliest goes ahead even so, since the others may be waiting for it to set the columns.
+        """
         clock = asyncio.get_running_loop().time
         while True:
             try:
@@ -40,8 +43,12 @@ class _Lane:
                     await self._turns.acquire()
                 break
             except TimeoutError:
-                if clock() >= self._moved_at + _STUCK_AFTER:
-                    raise Outage("its writers are still busy with earlier emails.") from None
+                if clock() < self._moved_at + _STUCK_AFTER:
+                    continue
+            if await has_earlier():
+                raise Outage("its writers are still busy with earlier emails.")
+            yield
+            return
         self._moved_at = clock()
         try:
             yield
@@ -68,7 +75,9 @@ class WriterStage:
 
     async def _write_batch(self, batch: RecordsParsed) -> None:
         name, reader = batch.reader, self._member.reader(batch.reader)
-        async with self._lanes[name].turn(others_exist=len(self._member.configuration.readers) > 1):
+        first = min((email.id for email in emails_in(batch)), default=0)
+        has_earlier = partial(dispatches.earlier_in_flight, self._member.database, name, first)
+        async with self._lanes[name].turn(has_earlier, others_exist=len(self._member.configuration.readers) > 1):
             emails = await self._current_emails(batch, reader)
             if reader.skip_resent_within is not None:
                 emails = await self._without_resent_files(name, emails, reader.skip_resent_within)
