@@ -74,7 +74,7 @@ def test_an_email_that_crashes_or_hangs_a_parser_fails_alone(site, mailbox):
 
     assert site.ids() == [1, 3, 6]
     codes = {letter["uid"]: letter["code"] for letter in site.dead_letters()}
-    assert codes == {2: "parser_crashed", 4: "parse_time", 5: "parse_memory"}
+    assert codes == {2: "parser_crashed", 4: "limit_parse_time", 5: "limit_parse_memory"}
 
 
 def test_a_batch_that_the_broker_gave_up_on_is_split_before_any_email_is_blamed(site, mailbox, amqp_url):

@@ -92,7 +92,7 @@ async def test_what_cannot_be_imported_is_kept(polling, queue):
     queue.deliver(bodies)
     polling.open(queue.server, subject="Orders", limits={"email_size": 5000})
     rows = await polling.poll()
-    assert column(rows, "code") == ["malformed_message"] * 5 + ["email_too_large", None]
+    assert column(rows, "code") == ["malformed_message"] * 5 + ["limit_email_size", None]
     assert rows[-1]["state"] == "skipped"
     assert column(rows, "content") == bodies
     assert "secret" not in str(column(rows, "verdict"))

@@ -198,7 +198,7 @@ async def test_an_email_over_the_limit_is_found_again_when_replayed(polling, tmp
     (path := tmp_path / "a.eml").write_bytes(POSTMARK + big + b"\n" + POSTMARK + plain(2) if in_mbox else big)
     server = files_server(path if in_mbox else tmp_path)
     polling.open(server, limits={"email_size": 1000})
-    assert (await polling.poll())[0]["code"] == "email_too_large"
+    assert (await polling.poll())[0]["code"] == "limit_email_size"
     await dead_letters.replay(
         polling.database, [each.id for each in await dead_letters.find(polling.database)], [], None
     )

@@ -202,7 +202,7 @@ async def test_an_email_over_the_limit_fails_whatever_size_is_claimed(polling, s
     scripted.answers["LIST"] = b"+OK\r\n1 %d\r\n2 10\r\n3 10\r\n." % len(big)
     polling.open(scripted.server, limits={"email_size": 10_000})
     rows = await polling.poll()
-    assert column(rows, "code") == ["email_too_large", "email_too_large", None]
+    assert column(rows, "code") == ["limit_email_size", "limit_email_size", None]
     assert column(rows, "subject") == ["Orders"] * 3
     assert "RETR 1" not in scripted.lines
 

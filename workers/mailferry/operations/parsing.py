@@ -29,5 +29,5 @@ def parse_file(file: Path, reading: Reading) -> AnyExtraction:
         too_large = file.is_file() and file.stat().st_size > largest
         content = b"" if too_large else stream.read(largest + 1)
     if too_large or len(content) > largest:
-        raise BadEmail("email_too_large", f'"{file.name}" is larger than limits.email_size ({largest:,} bytes).')
+        raise BadEmail("limit_email_size", f'"{file.name}" is larger than limits.email_size ({largest:,} bytes).')
     return extract_any(file.name, content, reading)

@@ -82,7 +82,7 @@ class Screen:
         arrival = Arrival(uidl, envelope.from_address, envelope.subject, envelope.message_id, arrived_at, size)
         if size > self._largest:
             arrival.failure = BadEmail(
-                "email_too_large",
+                "limit_email_size",
                 f"the email is {size:,} bytes, and limits.email_size is {self._largest:,}. Raise the limit and replay.",
             )
         return arrival, rejected_by

@@ -26,7 +26,9 @@ class Died(Exception):
 
     def verdict(self, limits: Limits) -> BadEmail:
         if self.out_of_time:
-            return BadEmail("parse_time", f"parsing took over limits.parse_time ({limits.parse_time:g} s). Raise it.")
+            return BadEmail(
+                "limit_parse_time", f"parsing took over limits.parse_time ({limits.parse_time:g} s). Raise it."
+            )
         return BadEmail(
             "parser_crashed",
             f"parsing it crashed the process twice (status {self.status}). Its file is damaged, or needs more than "

@@ -107,5 +107,7 @@ def _verdict(error: Exception, reader: Reader) -> BadEmail:
         return BadEmail(error.code, error.reason)
     if isinstance(error, MemoryError):
         limit = reader.limits.parse_memory
-        return BadEmail("parse_memory", f"parsing needs more than limits.parse_memory ({limit:,} bytes). Raise it.")
+        return BadEmail(
+            "limit_parse_memory", f"parsing needs more than limits.parse_memory ({limit:,} bytes). Raise it."
+        )
     return BadEmail("unexpected_error", f"parsing failed with {describe_unexpected(error)}. Please report the fault.")
