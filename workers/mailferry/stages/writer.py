@@ -155,5 +155,6 @@ class WriterStage:
 
 def _report(email: ParsedEmail) -> WrittenEmail:
     files = [FileSummary(table.attachment, table.encoding, table.count) for table in email.tables]
-    records = sum([table.count for table in email.tables])
+    # Records about the email or its attachments count only where they are all there is.
+    records = sum([t.count for t in email.tables if t.kind == "data"] or [t.count for t in email.tables])
     return WrittenEmail(email.id, email.import_id, email.dispatch, records, Summary(files, email.notes))

@@ -18,6 +18,8 @@ _TOTAL = re.compile(
     rb"[\t ]*+(?:grand |sub ?)?(?:totals?|totale?s?|totaal|sum|summ[ae]|somme|gesamt(?:summe)?|razem) ?:? *\t",
     re.IGNORECASE,
 )
+_SPARSE = re.compile(rb"\t|[^\t]*+\t++\n")  # as an unlabelled total or a footnote is
+_TAIL = 8
 
 
 def trim_edges(grid: Grid, options: Reading) -> None:
@@ -33,7 +35,8 @@ def trim_edges(grid: Grid, options: Reading) -> None:
             _refuse_units(blocks[0])
     if options.footer_rows is None:
         rows = blocks[-1].rows
-        if _TOTAL.match(rows, rows.rfind(b"\n", 0, -1) + 1):
+        last_row = rows.rfind(b"\n", 0, -1) + 1
+        if _TOTAL.match(rows, last_row) or _SPARSE.match(rows, last_row):
             _refuse_totals(grid)
         return
     left = options.footer_rows
@@ -87,21 +90,33 @@ def _refuse_units(block: Block) -> None:
 
 
 def _refuse_totals(grid: Grid) -> None:
-    """A row labelled as a total is one if it has only numbers, and either leaves cells out or adds up."""
-    tail = b"".join(block.rows for block in grid.blocks[-2:]).rsplit(b"\n", 3)[-3:-1]
-    if len(tail) < 2:
+    """A total has only numbers, and at most footnotes below it. Without a label, it must also add up."""
+    rows = list(
+        map(_cells, b"".join(block.rows for block in grid.blocks[-2:]).rsplit(b"\n", _TAIL + 1)[-_TAIL - 1 : -1])
+    )
+    footer = 1
+    while rows and len(filled := list(filter(None, rows[-1]))) == 1 and not value_kind(filled[0]):
+        rows.pop()
+        footer += 1
+    if len(rows) < 2:
         return
-    before, last = map(_cells, tail)
-    amounts = [index for index, cell in enumerate(last) if cell][1:]
+    before, last = rows[-2:]
+    labelled = bool(_TOTAL.match("\t".join(last).encode()))
+    amounts = [index for index, cell in enumerate(last) if cell][labelled:]
     if not amounts or any(value_kind(last[index]) != "number" for index in amounts):
         return
-    if any(above and not cell for above, cell in zip(before, last, strict=True)) or _adds_up(grid, amounts[-1]):
-        advice = "Set footer_rows = 1 to pass over it, or footer_rows = 0 if it is a record."
-        raise BadEmail("doubtful_footer", f"row {grid.blocks[-1].numbers[-1]} looks like a row of totals. {advice}")
+    leaves_out = any(above and not cell for above, cell in zip(before, last, strict=True))
+    if (labelled and leaves_out) or (
+        (labelled or (leaves_out and not last[0])) and _adds_up(grid, amounts[-1], footer)
+    ):
+        number = [number for block in grid.blocks[-2:] for number in block.numbers[-footer:]][-footer]
+        advice = f"Set footer_rows = {footer} to pass over it, or footer_rows = 0 if it is a record."
+        raise BadEmail("doubtful_footer", f"row {number} looks like a row of totals. {advice}")
 
 
-def _adds_up(grid: Grid, column: int) -> bool:
+def _adds_up(grid: Grid, column: int, from_end: int) -> bool:
     cells = [cell for block in grid.blocks for cell in block.columns(len(grid.headings))[column]]
+    del cells[len(cells) - from_end + 1 :]
     for mark in ".,":
         spelled = (re.sub(rf"[^-0-9{mark}]", "", cell).replace(mark, ".") for cell in cells)
         *parts, total = [Decimal(cell if re.fullmatch(r"-?\d+(\.\d+)?", cell) else 0) for cell in spelled]
