@@ -26,7 +26,7 @@ from mailferry.stages.member import HEARTBEAT, Member
 from mailferry.stages.parser.stage import Parser
 from mailferry.stages.patience import every
 from mailferry.stages.poller import Poller
-from mailferry.stages.runtime import tune_for_batches
+from mailferry.stages.runtime import collect_garbage, tune_for_batches
 from mailferry.stages.writer import WriterStage
 from mailferry.store import workers
 from mailferry.store.database import Database
@@ -147,9 +147,10 @@ async def _serve(role: Stage, plan: Plan, urls: ServiceUrls, listeners: "Sequenc
 
 async def _work(member: Member, plan: Plan, urls: ServiceUrls, health: Health, gauges: Gauges) -> None:
     await member.join()
-    chores = [asyncio.create_task(every(HEARTBEAT, health.heartbeat)), asyncio.create_task(gauges.keep_fresh())]
+    routines = [every(HEARTBEAT, health.heartbeat), gauges.keep_fresh(), every(2, collect_garbage)]
     if not plan.until_idle:
-        chores.append(asyncio.create_task(every(120, partial(member.database.warm, 3))))
+        routines.append(every(120, partial(member.database.warm, 3)))
+    chores = [asyncio.create_task(routine) for routine in routines]
     try:
         match member.role:
             case "poller":

@@ -4,6 +4,12 @@ import gc
 
 
 def tune_for_batches() -> None:
+    gc.freeze()
     gc.set_threshold(50_000)  # batches are many short-lived objects without cycles
     # Once glibc has freed a block this big, it reuses smaller ones instead of faulting each in afresh (mallopt(3)).
     bytes(8_000_000)
+
+
+async def collect_garbage() -> None:
+    """A delivered message ends in a cycle: too few objects to start a collection, but with megabytes of body."""
+    gc.collect()

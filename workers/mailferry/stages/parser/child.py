@@ -1,6 +1,5 @@
 """A parsing process: jobs in on stdin and outputs on stdout, each a length and a pickle, under a reader's caps."""
 
-import gc
 import mmap
 import os
 import pickle
@@ -24,7 +23,6 @@ def main(progress_descriptor: int) -> None:
     jobs, outputs = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     progress = mmap.mmap(progress_descriptor, NUMBER.size)
-    gc.freeze()
     tune_for_batches()
 
     def starting(place: int) -> None:
