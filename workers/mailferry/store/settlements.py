@@ -182,9 +182,17 @@ async def claim_owed(database: Database, sharing: Sequence[str], retry_after: fl
     return list(map(Located._make, rows))
 
 
+_LOCK_SHARERS = """
+    SELECT FROM mailferry.readers WHERE mailbox = (SELECT mailbox FROM mailferry.readers WHERE name = $1)
+    ORDER BY name FOR UPDATE
+"""
+
+
 async def clear_owed(database: Database, reader: str, done: Sequence[Located], *, moved: bool) -> None:
     """Also brings the position up to date. An email that changed meanwhile still has its new action owed."""
     async with database.transaction() as connection:
+        if moved:
+            await connection.execute(_LOCK_SHARERS, reader)
         await _lock_position(connection, reader)
         await connection.execute(
             """
@@ -200,11 +208,14 @@ async def clear_owed(database: Database, reader: str, done: Sequence[Located], *
         if moved:  # for the folder's other readers too, or they would import it again when it is moved back
             await connection.execute(
                 """
-                UPDATE mailferry.emails AS theirs SET moved = true
-                FROM mailferry.emails AS own JOIN mailferry.readers AS peer USING (mailbox, uidvalidity)
-                WHERE own.id = ANY($1) AND own.moved
-                    AND (theirs.reader, theirs.epoch, theirs.uid) = (peer.name, peer.epoch, own.uid)
-                    AND (theirs.state IN ('acknowledged', 'failed') AND NOT theirs.moved) IS TRUE
+                WITH gone AS (
+                    UPDATE mailferry.emails AS theirs SET moved = true
+                    FROM mailferry.emails AS own JOIN mailferry.readers AS peer USING (mailbox, uidvalidity)
+                    WHERE own.id = ANY($1) AND own.moved
+                        AND (theirs.reader, theirs.epoch, theirs.uid) = (peer.name, peer.epoch, own.uid)
+                        AND (theirs.state IN ('acknowledged', 'failed') AND NOT theirs.moved) IS TRUE
+                    RETURNING theirs.reader)
+                UPDATE mailferry.readers SET position_stale = true WHERE name IN (SELECT reader FROM gone)
                 """,
                 [email.id for email in done],
             )
