@@ -158,7 +158,8 @@ async def enter(
             FROM (SELECT * FROM inserted UNION ALL SELECT * FROM reopened) AS entry JOIN arrival USING (uidl)
         ), kept AS (
             INSERT INTO mailferry.originals (email_id, content)
-            SELECT id, ($23::bytea[])[place] FROM entered WHERE ($23::bytea[])[place] IS NOT NULL
+            SELECT * FROM (SELECT id, ($23::bytea[])[place] AS content FROM entered OFFSET 0) AS looked_up_once
+            WHERE content IS NOT NULL
             ON CONFLICT DO NOTHING
         )
         SELECT id, import_id::text, dispatch, uidl FROM fenced LEFT JOIN entered ON state <> 'skipped' ORDER BY place

@@ -28,8 +28,9 @@ _ESCAPE = re.compile(rb"\\(.)")
 # Every session is told of each flag that an acknowledger sets, so those lines outnumber the answers.
 _FETCH = re.compile(rb"\d+ FETCH \((?!FLAGS \([^)]*\)\)$)", re.IGNORECASE)
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
-MOST_UIDS = 500
-"""In one command, which keeps it under the 8 kB and 1,000 emails that servers allow."""
+MOST_UIDS = 1000
+"""That every server allows in one command."""
+_MOST_RANGES = 300  # keeps a command under 8 kB
 
 
 def unquoted(string: bytes) -> bytes:
@@ -99,4 +100,5 @@ def uid_sets(uids: Sequence[int]) -> Iterator[str]:
                 ranges[-1][1] = uid
             else:
                 ranges.append([uid, uid])
-        yield ",".join(str(low) if low == high else f"{low}:{high}" for low, high in ranges)
+        spelled = [str(low) if low == high else f"{low}:{high}" for low, high in ranges]
+        yield from (",".join(spelled[at : at + _MOST_RANGES]) for at in range(0, len(spelled), _MOST_RANGES))
