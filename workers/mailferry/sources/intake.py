@@ -258,6 +258,8 @@ class Intake:
         metrics.EMAILS.add(sum(each.state == "skipped" for each in batch), {"reader": name, "outcome": "skipped"})
         metrics.DOWNLOADED.add(sum(each.size for each in batch if each.original), {"reader": name})
         metrics.STAGE_DURATION.record((time.time_ns() - began) / 1e9, {"reader": name, "stage": "poller"})
+        for arrival in batch:  # a source may keep hundreds of arrivals until the last of them is downloaded
+            arrival.original = None
 
     async def fail(self, failures: Sequence[tuple[EmailRef, BadEmail]]) -> None:
         if failures:
