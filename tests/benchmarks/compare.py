@@ -1,12 +1,14 @@
 """Times mailferry beside the baseline script, checks that their rows agree, and prints median ratios.
 
-python -m tests.benchmarks.compare [--rounds N] [--seed N] [WORKLOAD ...]
+python -m tests.benchmarks.compare [--rounds N] [--seed N] [--chart FILE] [WORKLOAD ...]
 """
 
 import argparse
 import sys
+from pathlib import Path
 from statistics import median
 
+from tests.benchmarks.chart import chart
 from tests.benchmarks.rig import Rig
 from tests.benchmarks.workloads import WORKLOADS
 
@@ -28,6 +30,8 @@ def compare(rig, workload, rounds, seed):
     spent = (f"{name} {median(each.cpu[name] for each in mailferry):.2f}" for name in mailferry[0].cpu)
     print(f"{'':8} CPU seconds: {', '.join(spent)}")
     print(f"{'':8} before the server announced the mail: {median(each.unannounced for each in mailferry):.2f} s")
+    stored = (f"{table} {size / workload.emails:,.0f}" for table, size in mailferry[0].ledger.items())
+    print(f"{'':8} bytes an email: mail {sum(map(len, mail)) / workload.emails:,.0f}, {', '.join(stored)}")
     if workload.one_in > 1:
         print(f"{'':8} downloaded {max(each.downloaded for each in mailferry) / sum(map(len, mail)):.2%} of the folder")
     sys.stdout.flush()
@@ -39,12 +43,15 @@ def main():
     parser.add_argument("workloads", nargs="*", help=", ".join(workload.name for workload in WORKLOADS))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios as SVG")
     options = parser.parse_args()
     known = {workload.name: workload for workload in WORKLOADS}
     chosen = [known[name] for name in options.workloads or known]
     with Rig() as rig:
-        ratios = [compare(rig, workload, options.rounds, options.seed) for workload in chosen]
-    return any(ratio < workload.target for ratio, workload in zip(ratios, chosen, strict=True))
+        results = [(workload, compare(rig, workload, options.rounds, options.seed)) for workload in chosen]
+    if options.chart:
+        options.chart.write_text(chart(results))
+    return any(ratio < workload.target for workload, ratio in results)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,9 @@ from tests.services.rabbitmq import RabbitMQ, fresh_vhost
 from tests.services.site import ROLES, Site, imap_server
 
 STAGING = "Staging"
+_SIZES = "SELECT " + ", ".join(
+    f"pg_total_relation_size('mailferry.{table}') AS {table}" for table in ("emails", "receipts", "originals")
+)
 _PROGRESS = "SELECT position, CASE WHEN polled_at > %s THEN polled_at END FROM mailferry.readers"
 
 
@@ -36,6 +39,8 @@ class Timing:
     downloaded: int = 0
     unannounced: float = 0
     """Seconds before the poll began. Dovecot holds news back from an idling client for up to half a second."""
+    ledger: dict = field(default_factory=dict)
+    """Bytes in each table, with its indexes."""
 
 
 class Rig:
@@ -101,8 +106,8 @@ class Rig:
                 seconds = time.perf_counter() - began
             cpu = self.cpu_seconds(run.pid) - cpu
             unannounced = ((polled_at or revealed_at) - revealed_at).total_seconds()
-            peak = peak_megabytes(run.pid)
-            return Timing(seconds, checked(site, workload), cpu, peak, proxy.bytes_to_client, unannounced)
+            peak, (sizes,) = peak_megabytes(run.pid), site.sql(_SIZES)
+            return Timing(seconds, checked(site, workload), cpu, peak, proxy.bytes_to_client, unannounced, sizes)
 
     def cpu_seconds(self, run: int) -> Counter:
         """Used so far by each of mailferry's roles and each server, children included."""

@@ -1,4 +1,4 @@
-"""Measures latency, the cost of tracing and of an empty poll, and how time and memory grow.
+"""Measures latency, takeover, the cost of tracing and of an empty poll, and how time and memory grow.
 
 python -m tests.benchmarks.scaling [--seed N] [MEASURE ...]
 """
@@ -15,7 +15,7 @@ from tests.benchmarks.rig import Rig, start_run
 from tests.benchmarks.workloads import SMALL, Workload
 from tests.services import wait_until
 from tests.services.collector import Collector
-from tests.services.site import reader
+from tests.services.site import ROLES, reader
 
 _COUNT_POLLS = """
     CREATE SEQUENCE polls;
@@ -45,6 +45,24 @@ def latency(rig, seed):
 
 def _rows(connection):
     return connection.execute("SELECT count(*) FROM orders").fetchone()[0]
+
+
+def takeover(rig, seed):
+    """From `kill -9` of the poller that holds the lease, to the next email being confirmed."""
+    holder, delays = "SELECT pid FROM mailferry.workers JOIN mailferry.readers ON lease = id", []
+    with rig.site() as site:
+        site.configure()
+        workers = site.start_workers(*ROLES)
+        for uid, email in enumerate(replace(SMALL, emails=3).mail(seed), 1):
+            workers += site.start_workers("poller")
+            time.sleep(4)  # the lease may pass to the newcomer
+            (lease,) = site.sql(holder)
+            next(worker for worker in workers if worker.pid == lease["pid"]).kill()
+            began = time.perf_counter()
+            site.mailbox.deliver(email)
+            wait_until(lambda uid=uid: site.position() == uid, 60)
+            delays.append(time.perf_counter() - began)
+    return f"{min(delays):.1f} s to {max(delays):.1f} s in {len(delays)} tries"
 
 
 def tracing(rig, seed):
@@ -113,7 +131,7 @@ def _tenfold(less, more):
 
 
 def main():
-    known = {measure.__name__: measure for measure in (latency, tracing, empty_poll, emails, rows, readers)}
+    known = {measure.__name__: measure for measure in (latency, takeover, tracing, empty_poll, emails, rows, readers)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measures", nargs="*", help=", ".join(known))
     parser.add_argument("--seed", type=int, default=1)
