@@ -54,3 +54,8 @@ def test_utf16_without_a_mark_is_refused_until_it_is_set(rows, encoding):
     content = "".join(",".join(row) + "\r\n" for row in rows).encode(encoding)
     assert encoding in refusal(content)
     assert table(content, encoding=encoding) == rows
+
+
+@pytest.mark.parametrize("encoding", ["utf-32-le", "utf-32-be"])
+def test_utf32_is_refused_rather_than_taken_for_utf16(encoding):
+    assert "UTF-32" in refusal("\ufeffsku,name\n1,😀\n".encode(encoding))

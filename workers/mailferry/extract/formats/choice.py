@@ -1,6 +1,7 @@
 """Handing a file to its format. The formats that need heavy libraries are imported when first met."""
 
 import re
+from codecs import BOM_UTF32_BE, BOM_UTF32_LE
 
 from mailferry.errors import BadEmail
 from mailferry.extract.formats import detect
@@ -28,6 +29,8 @@ def read_grid(name: str, data: bytes, charset: str, plan: Plan) -> tuple[Grid, s
     else:
         own_charset = "" if plain else detect.declared_encoding(data)
         sent, (data, encoding) = data, as_utf8(data, options.encoding, own_charset or charset)
+        if not plain and not encoding.startswith("utf-32") and sent.startswith((BOM_UTF32_LE, BOM_UTF32_BE)):
+            raise BadEmail("bad_encoding", "it is UTF-32, which is not read. Ask for it as UTF-8.")
         if not plain and not encoding.startswith(("utf-16", "utf-32")) and detect.is_garbled_utf16(sent):
             advice = 'Set encoding = "utf-16-le" (or "utf-16-be").'
             raise BadEmail("bad_encoding", f"it looks like UTF-16 without a byte-order mark. {advice}")
