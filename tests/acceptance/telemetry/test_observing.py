@@ -155,8 +155,8 @@ def test_readiness_follows_the_consumer_and_the_services_while_liveness_holds(si
     everything = {"configure": ".*", "write": ".*", "read": ".*"}
     api = httpx.Client(base_url=shared_servers.rabbitmq()[1], trust_env=False, timeout=30)
 
-    def unready(fault):
-        wait_until(lambda: (answer := get(port, "/readyz"))[0] == 503 and fault in answer[1])
+    def unready(*faults):
+        wait_until(lambda: (answer := get(port, "/readyz"))[0] == 503 and any(each in answer[1] for each in faults))
         assert get(port, "/livez") == (200, "ok\n")
 
     with api, Proxy.before(site.amqp_url) as proxy:
@@ -169,10 +169,11 @@ def test_readiness_follows_the_consumer_and_the_services_while_liveness_holds(si
         assert get(port, "/metrics")[0] == 404
         assert f"0100007F:{port:04X} 00000000:0000 0A" in Path("/proc/net/tcp").read_text()  # loopback alone
 
-        # The connection stays up, but the consumer is cancelled and cannot come back.
+        # The consumer is cancelled and cannot come back. The connection stays up, unless aio-pika's first try to
+        # consume again meets the half-deleted queue, on which RabbitMQ hangs up.
         api.put(permissions, json=everything | {"read": ""}).raise_for_status()
         api.delete(f"/queues{broker.path}/mailferry.writer").raise_for_status()
-        unready("not consuming mailferry.writer")
+        unready("not consuming mailferry.writer", "not connected to the broker")
         api.put(permissions, json=everything).raise_for_status()
         wait_until(lambda: get(port, "/readyz")[0] == 200)
 
