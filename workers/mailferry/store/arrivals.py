@@ -4,6 +4,8 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cache
+from itertools import accumulate
 from typing import Literal
 
 from mailferry.contracts.records import EmailRef
@@ -92,6 +94,73 @@ async def in_flight(database: Database, reader: str) -> tuple[int, int]:
     return row[0], row[1]
 
 
+_RETURNING = """
+    rebound AS (
+        UPDATE mailferry.emails AS email SET
+            epoch = $3, uidvalidity = arrival.uidvalidity, uid = arrival.uid, uidl = arrival.uidl, moved = false,
+            owed = email.state IN ('acknowledged', 'failed')
+        FROM arrival WHERE email.id = arrival.id AND keeps_state
+    ), reopened AS (
+        UPDATE mailferry.emails AS email SET
+            epoch = $3, uidvalidity = arrival.uidvalidity, uid = arrival.uid, uidl = arrival.uidl, moved = false,
+            owed = false, state = arrival.state, reason = arrival.reason, writers = $8, traceparent = $9,
+            size = arrival.size, sha256 = arrival.sha256, stage = 'parser', attempts = 0, dispatch = dispatch + 1,
+            sender = arrival.sender, subject = arrival.subject, message_id = arrival.message_id,
+            arrived_at = CASE WHEN email.sha256 IS NULL THEN arrival.arrived_at ELSE email.arrived_at END,
+            dispatched_at = CASE WHEN arrival.state = 'waiting' THEN dispatched_at ELSE now() END,
+            touched_at = now(), retry_at = NULL, settled_at = CASE WHEN arrival.state = 'skipped' THEN now() END
+        FROM arrival
+        WHERE email.id = arrival.id
+            AND (NOT keeps_state AND email.state IN ('waiting', 'failed', 'discarded')) IS TRUE
+        RETURNING email.id, import_id, dispatch, email.uidl
+    ), cleared AS (
+        DELETE FROM mailferry.dead_letters WHERE email_id IN (SELECT id FROM reopened)
+    )
+"""
+
+
+@cache
+def _entering(any_returning: bool) -> str:
+    """Nearly every batch is all new, and is spared the work of the parts for those that are not."""
+    return f"""
+    WITH fenced AS (
+        UPDATE mailferry.readers SET
+            scan_mark = coalesce($5, scan_mark),
+            gaps_at = CASE WHEN gaps @> coalesce($6, gaps) THEN gaps_at ELSE now() END,
+            gaps = coalesce($6, gaps),
+            matched_at = CASE WHEN 'open' = ANY($14::text[]) THEN now() ELSE matched_at END,
+            position_stale = position_stale OR $7 OR EXISTS (
+                SELECT FROM mailferry.emails WHERE reader = $1 AND epoch = $3 AND uid > $4 AND uid <= $5)
+        WHERE {FENCE} AND scan_mark IS NOT DISTINCT FROM $4
+        RETURNING mailbox, uidvalidity
+    ), arrival AS (
+        SELECT * FROM fenced, unnest(
+            $10::bigint[], $11::bool[], $12::bigint[], $13::text[], $14::text[], $15::text[], $16::bigint[],
+            $17::bytea[], $18::text[], $19::text[], $20::text[], $21::timestamptz[], $22::jsonb[], $23::int[]
+        ) WITH ORDINALITY AS given (
+            id, keeps_state, uid, uidl, state, reason, size, sha256, sender, subject, message_id, arrived_at,
+            upstream, original_end, place)
+    ), inserted AS (
+        INSERT INTO mailferry.emails (
+            reader, epoch, mailbox, uidvalidity, uid, uidl, state, reason, writers, size, sha256, sender, subject,
+            message_id, arrived_at, upstream, traceparent, settled_at)
+        SELECT $1, $3, mailbox, uidvalidity, uid, uidl, state, reason, $8, size, sha256, sender, subject,
+            message_id, arrived_at, upstream, $9, CASE WHEN state = 'skipped' THEN now() END
+        FROM arrival WHERE id IS NULL ORDER BY place
+        ON CONFLICT DO NOTHING
+        RETURNING id, import_id, dispatch, uidl
+    ), {_RETURNING + "," if any_returning else ""} entered AS (
+        SELECT entry.*, state, place, coalesce(($23)[place - 1], 0) AS original_start, original_end
+        FROM (TABLE inserted {"UNION ALL TABLE reopened" if any_returning else ""}) AS entry JOIN arrival USING (uidl)
+    ), kept AS (
+        INSERT INTO mailferry.originals (email_id, content)
+        SELECT id, substr($24::bytea, original_start + 1, original_end - original_start) FROM entered
+        WHERE original_end > original_start {"ON CONFLICT DO NOTHING" if any_returning else ""}
+    )
+    SELECT id, import_id::text, dispatch, uidl FROM fenced LEFT JOIN entered ON state <> 'skipped' ORDER BY place
+    """
+
+
 async def enter(
     database: Database,
     scan: Scan,
@@ -105,68 +174,12 @@ async def enter(
     It is one statement, not a transaction, so that a poller suspended half way holds no lock against its successor.
     """
     returning = await _recognise(database, scan, arrivals)
+    originals = [arrival.original or b"" for arrival in arrivals]  # joined, as an array is slow to subscript
     rows = await database.fetch(
-        f"""
-        WITH fenced AS (
-            UPDATE mailferry.readers SET
-                scan_mark = coalesce($5, scan_mark),
-                gaps_at = CASE WHEN gaps @> coalesce($6, gaps) THEN gaps_at ELSE now() END,
-                gaps = coalesce($6, gaps),
-                matched_at = CASE WHEN 'open' = ANY($14::text[]) THEN now() ELSE matched_at END,
-                position_stale = position_stale OR $7 OR EXISTS (
-                    SELECT FROM mailferry.emails WHERE reader = $1 AND epoch = $3 AND uid > $4 AND uid <= $5)
-            WHERE {FENCE} AND scan_mark IS NOT DISTINCT FROM $4
-            RETURNING mailbox, uidvalidity
-        ), arrival AS (
-            SELECT * FROM fenced, unnest(
-                $10::bigint[], $11::bool[], $12::bigint[], $13::text[], $14::text[], $15::text[], $16::bigint[],
-                $17::bytea[], $18::text[], $19::text[], $20::text[], $21::timestamptz[], $22::jsonb[]
-            ) WITH ORDINALITY AS given (
-                id, keeps_state, uid, uidl, state, reason, size, sha256, sender, subject, message_id, arrived_at,
-                upstream, place)
-        ), inserted AS (
-            INSERT INTO mailferry.emails (
-                reader, epoch, mailbox, uidvalidity, uid, uidl, state, reason, writers, size, sha256, sender, subject,
-                message_id, arrived_at, upstream, traceparent, settled_at)
-            SELECT $1, $3, mailbox, uidvalidity, uid, uidl, state, reason, $8, size, sha256, sender, subject,
-                message_id, arrived_at, upstream, $9, CASE WHEN state = 'skipped' THEN now() END
-            FROM arrival WHERE id IS NULL ORDER BY place
-            ON CONFLICT DO NOTHING
-            RETURNING id, import_id, dispatch, uidl
-        ), rebound AS (
-            UPDATE mailferry.emails AS email SET
-                epoch = $3, uidvalidity = arrival.uidvalidity, uid = arrival.uid, uidl = arrival.uidl, moved = false,
-                owed = email.state IN ('acknowledged', 'failed')
-            FROM arrival WHERE email.id = arrival.id AND keeps_state
-        ), reopened AS (
-            UPDATE mailferry.emails AS email SET
-                epoch = $3, uidvalidity = arrival.uidvalidity, uid = arrival.uid, uidl = arrival.uidl, moved = false,
-                owed = false, state = arrival.state, reason = arrival.reason, writers = $8, traceparent = $9,
-                size = arrival.size, sha256 = arrival.sha256, stage = 'parser', attempts = 0, dispatch = dispatch + 1,
-                sender = arrival.sender, subject = arrival.subject, message_id = arrival.message_id,
-                arrived_at = CASE WHEN email.sha256 IS NULL THEN arrival.arrived_at ELSE email.arrived_at END,
-                dispatched_at = CASE WHEN arrival.state = 'waiting' THEN dispatched_at ELSE now() END,
-                touched_at = now(), retry_at = NULL, settled_at = CASE WHEN arrival.state = 'skipped' THEN now() END
-            FROM arrival
-            WHERE email.id = arrival.id
-                AND (NOT keeps_state AND email.state IN ('waiting', 'failed', 'discarded')) IS TRUE
-            RETURNING email.id, import_id, dispatch, email.uidl
-        ), cleared AS (
-            DELETE FROM mailferry.dead_letters WHERE email_id IN (SELECT id FROM reopened)
-        ), entered AS (
-            SELECT entry.*, state, place
-            FROM (SELECT * FROM inserted UNION ALL SELECT * FROM reopened) AS entry JOIN arrival USING (uidl)
-        ), kept AS (
-            INSERT INTO mailferry.originals (email_id, content)
-            SELECT * FROM (SELECT id, ($23::bytea[])[place] AS content FROM entered OFFSET 0) AS looked_up_once
-            WHERE content IS NOT NULL
-            ON CONFLICT DO NOTHING
-        )
-        SELECT id, import_id::text, dispatch, uidl FROM fenced LEFT JOIN entered ON state <> 'skipped' ORDER BY place
-        """,
+        _entering(bool(returning)),
         scan.name, scan.lease, scan.epoch, scan.scan_mark,
         progress and progress.scan_mark, progress and progress.gaps, bool(returning), writers, traceparent,
-        *(zip(*(_columns(arrival, returning) for arrival in arrivals), strict=True) if arrivals else [[]] * 14),
+        *_columns(arrivals, returning), list(accumulate(map(len, originals))), b"".join(originals),
     )  # fmt: skip
     if not rows:
         raise Superseded
@@ -175,22 +188,17 @@ async def enter(
     return [Entry(*row) for row in rows if row[0] is not None]
 
 
-def _columns(arrival: Arrival, returning: dict[str, tuple[int, bool]]) -> tuple[object, ...]:
-    return (
-        *returning.get(arrival.uidl, (None, False)),
-        arrival.uid,
-        arrival.uidl,
-        arrival.state,
-        arrival.reason,
-        arrival.size,
-        arrival.sha256,
-        arrival.sender,
-        arrival.subject,
-        arrival.message_id,
-        arrival.arrived_at,
-        arrival.upstream and json.dumps(arrival.upstream),
-        arrival.original,
-    )
+def _columns(arrivals: Sequence[Arrival], returning: dict[str, tuple[int, bool]]) -> list[Sequence[object]]:
+    rows = [
+        (
+            *returning.get(each.uidl, (None, None)),
+            each.uid, each.uidl, each.state, each.reason, each.size, each.sha256,
+            each.sender, each.subject, each.message_id, each.arrived_at, each.upstream and json.dumps(each.upstream),
+        )
+        for each in arrivals
+    ]  # fmt: skip
+    # unnest pads a short array with nulls, which spares encoding them.
+    return [() if column.count(None) == len(rows) else column for column in zip(*rows, strict=True)] or [()] * 13
 
 
 async def _recognise(database: Database, scan: Scan, arrivals: Sequence[Arrival]) -> dict[str, tuple[int, bool]]:

@@ -40,6 +40,14 @@ def quote(identifier: str) -> str:
     return '"' + identifier.replace('"', '""') + '"'
 
 
+def few_rows(*arrays: str) -> str:
+    """The arrays side by side, with their length hidden from the planner.
+
+    Knowing it, the planner would read the whole ledger for each batch until the ledger had some 100,000 rows.
+    """
+    return f"unnest({', '.join(f'(SELECT {array})' for array in arrays)})"
+
+
 class Database:
     """Connects on first use. `name` says which database this is in errors; the URL is a secret."""
 

@@ -9,10 +9,10 @@ from datetime import datetime
 from typing import NamedTuple
 
 from mailferry.contracts.records import EmailRef
-from mailferry.store.database import Database
+from mailferry.store.database import Database, few_rows
 
-CURRENT = """
-    unnest($1::bigint[], $2::uuid[], $3::int[]) WITH ORDINALITY AS given (id, import_id, dispatch, place)
+CURRENT = f"""
+    {few_rows("$1::bigint[]", "$2::uuid[]", "$3::int[]")} WITH ORDINALITY AS given (id, import_id, dispatch, place)
     WHERE email.id = given.id AND (
         email.import_id = given.import_id AND email.dispatch = given.dispatch AND email.state IN ('open', 'waiting')
     ) IS TRUE

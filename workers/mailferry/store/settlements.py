@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from mailferry.contracts.events import RecordsWritten, Summary, WrittenEmail
 from mailferry.contracts.records import EmailRef
-from mailferry.store.database import Connection, Database
+from mailferry.store.database import Connection, Database, few_rows
 
 SUMMARY = TypeAdapter(Summary)
 
@@ -70,7 +70,8 @@ async def locate(database: Database, emails: Sequence[EmailRef], written_by: Seq
     """Those that have all the writers they need. A success counts whichever dispatch it came from."""
     rows = await database.fetch(
         f"""
-        SELECT {_LOCATED} FROM mailferry.emails AS email, unnest($1::bigint[], $2::uuid[]) AS given (id, import_id)
+        SELECT {_LOCATED}
+        FROM mailferry.emails AS email, {few_rows("$1::bigint[]", "$2::uuid[]")} AS given (id, import_id)
         WHERE email.id = given.id
             AND (email.import_id = given.import_id AND state IN ('open', 'acknowledged') AND writers <@ $3) IS TRUE
         """,
@@ -80,8 +81,8 @@ async def locate(database: Database, emails: Sequence[EmailRef], written_by: Seq
 
 
 _WRITTEN = "parsed_at = $5, written_at = $6, records = given.records, summary = given.summary"
-_GIVEN = """
-    FROM unnest($1::bigint[], $2::uuid[], $3::bigint[], $4::text[]::json[])
+_GIVEN = f"""
+    FROM {few_rows("$1::bigint[]", "$2::uuid[]", "$3::bigint[]", "$4::text[]::json[]")}
         WITH ORDINALITY AS given (id, import_id, records, summary, place)
     WHERE email.id = given.id AND (email.import_id = given.import_id AND email.state = 'open') IS TRUE
 """  # IS TRUE: see dispatches.CURRENT
