@@ -3,6 +3,8 @@
 import signal
 import textwrap
 
+import pytest
+
 from tests.services import wait_until
 from tests.services.queues import Queues
 from tests.services.site import imap_server, order, reader
@@ -52,18 +54,20 @@ def test_a_writer_with_an_older_configuration_cannot_call_an_email_written(site,
     assert site.ids() == site.ids("archive") == [1]
 
 
-def test_an_email_that_crashes_or_hangs_a_parser_fails_alone(site, mailbox):
+@pytest.mark.parametrize(("module", "step"), [("mime", "parse_email"), ("emails", "extract_email")])
+def test_an_email_that_crashes_or_hangs_a_parser_fails_alone(site, mailbox, module, step):
     (site.folder / "sitecustomize.py").write_text(
-        textwrap.dedent("""
+        textwrap.dedent(f"""
             import os, sys, time
             if "mailferry.stages.parser.child" in sys.orig_argv:
-                from mailferry.extract import emails
-                def extract_email(raw, *arguments, real=emails.extract_email, **options):
+                from mailferry.extract import {module} as module
+                def step(email, *arguments, real=module.{step}, **options):
+                    raw = getattr(email, "raw", email)
                     if b"Subject: crash" in raw: os.abort()
                     if b"Subject: hang" in raw: time.sleep(600)
                     if b"Subject: hog" in raw: bytes(1) * 10**10
-                    return real(raw, *arguments, **options)
-                emails.extract_email = extract_email
+                    return real(email, *arguments, **options)
+                module.{step} = step
         """)
     )
     site.configure(limits={"parse_time": 3})

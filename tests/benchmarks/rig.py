@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 
 import psycopg
@@ -26,7 +25,7 @@ STAGING = "Staging"
 _SIZES = "SELECT " + ", ".join(
     f"pg_total_relation_size('mailferry.{table}') AS {table}" for table in ("emails", "receipts", "originals")
 )
-_PROGRESS = "SELECT position, CASE WHEN polled_at > %s THEN polled_at END FROM mailferry.readers"
+_PROGRESS = b"SELECT position, extract(epoch FROM polled_at) FROM mailferry.readers"
 
 
 @dataclass
@@ -95,17 +94,17 @@ class Rig:
             )
             run = start_run(site, environment)
             with psycopg.connect(site.postgres_url, autocommit=True) as ledger:
+                ledger.pgconn.prepare(b"progress", _PROGRESS)
                 began = reveal(site)
-                revealed_at, polled_at = datetime.now(UTC), None
+                revealed_at, unannounced = time.time(), 0
                 cpu = self.cpu_seconds(run.pid)
                 # The position moves after the emails are marked read, and is far cheaper to watch than their flags.
-                while (now := ledger.execute(_PROGRESS, [revealed_at]).fetchone())[0] < workload.emails:
+                while int((now := ledger.pgconn.exec_prepared(b"progress", None)).get_value(0, 0)) < workload.emails:
                     assert time.perf_counter() < began + 300 and run.poll() is None, site.log()
-                    polled_at = polled_at or now[1]
+                    unannounced = unannounced or max(float(now.get_value(0, 1)) - revealed_at, 0)
                     time.sleep(0.01)
                 seconds = time.perf_counter() - began
             cpu = self.cpu_seconds(run.pid) - cpu
-            unannounced = ((polled_at or revealed_at) - revealed_at).total_seconds()
             peak, (sizes,) = peak_megabytes(run.pid), site.sql(_SIZES)
             return Timing(seconds, checked(site, workload), cpu, peak, proxy.bytes_to_client, unannounced, sizes)
 

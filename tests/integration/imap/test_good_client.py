@@ -34,6 +34,39 @@ async def test_idle_is_renewed_and_a_deaf_one_is_found_out(reading, watching, pr
         await task
 
 
+async def test_idle_rests_through_a_backlog_and_then_reports_what_came_meanwhile(reading, watching, mailbox, proxy):
+    mailbox.deliver_many(order(number) for number in range(1001))
+    orders = await reading(max_open_emails=1000)
+    woken, _ = watching(orders)
+    await asyncio.wait_for(woken.wait(), 30)
+    polling = asyncio.create_task(orders.poll())  # waits for room for its last email
+    await until(lambda: proxy.sent("^DONE"))
+    while len(await orders.states()) < 1000:
+        await asyncio.sleep(0.05)
+    woken.clear()
+    mailbox.deliver(order(1001))
+    assert len(proxy.sent("^IDLE")) == 1
+
+    await orders.database.execute("UPDATE mailferry.emails SET state = 'acknowledged' WHERE reader = $1", orders.name)
+
+    assert len(await polling) == 1001
+    await asyncio.wait_for(woken.wait(), 30)
+    assert await orders.poll() == [1002]
+
+
+async def test_a_backlog_that_fails_is_not_polled_again_by_the_return_of_idle(reading, watching, mailbox, proxy):
+    mailbox.deliver_many(order(number) for number in range(1001))
+    orders = await reading(server={"daily_bytes": 10_000})
+    woken, _ = watching(orders)
+    await asyncio.wait_for(woken.wait(), 30)
+    woken.clear()
+    with pytest.raises(BudgetSpent):
+        await orders.poll()
+    await until(lambda: len(proxy.sent("^IDLE")) == 2)
+    await asyncio.sleep(0.2)  # for the server's answer
+    assert not woken.is_set()
+
+
 async def test_a_connection_dropped_during_idle_is_noticed(reading, watching, proxy):
     proxy.answer("^IDLE", "+ idling", HANG_UP)
     with pytest.raises(Outage, match="closed the connection"):

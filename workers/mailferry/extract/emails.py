@@ -44,7 +44,7 @@ AnyExtraction = Extracted[EmlFields | None]
 
 
 def extract_email(
-    raw: bytes,
+    email: bytes | Email,
     reading: Reading,
     *,
     uidl: str = "",
@@ -53,7 +53,8 @@ def extract_email(
     hash_files: bool = False,
 ) -> Extraction:
     """All the records of the given kinds, or BadEmail: never some of them."""
-    email = parse_email(raw, reading.limits)
+    if isinstance(email, bytes):
+        email = parse_email(email, reading.limits)
     return _extract(email, reading, uidl, read_state, kinds or kinds_of(reading), hash_files)
 
 

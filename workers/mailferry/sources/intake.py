@@ -140,6 +140,8 @@ class Intake:
         self._publish = publish
         self._reserved: dict[str, int] = {}
         self.scan = scan
+        self.open_emails = 0
+        """In the later stages, when room was last made."""
         self.screen = Screen(reader)
         self.batch_size = min(reader.batch_size, reader.max_open_emails)
 
@@ -201,8 +203,8 @@ class Intake:
         pause, deadline = 0.01, time.monotonic() + patience
         while emails:
             reserved_emails, reserved_bytes = len(self._reserved), sum(self._reserved.values())
-            open_emails, open_bytes = await arrivals.in_flight(self._database, self.scan.name)
-            open_emails, open_bytes = open_emails + reserved_emails, open_bytes + reserved_bytes
+            self.open_emails, open_bytes = await arrivals.in_flight(self._database, self.scan.name)
+            open_emails, open_bytes = self.open_emails + reserved_emails, open_bytes + reserved_bytes
             if not open_emails or (
                 open_emails + emails <= self._reader.max_open_emails
                 and open_bytes + size <= self._reader.max_open_bytes

@@ -22,7 +22,7 @@ _BACK_OFF = re.compile(
     r"Suggested Backoff Time: (\d+) milliseconds|\[THROTTLED\]|exceeded (command or )?bandwidth limits", re.IGNORECASE
 )
 _UNSTATED_BACK_OFF_MS = 300_000
-_NEWS = re.compile(rb"\+|\d+ EXISTS", re.IGNORECASE)
+_NEWS = re.compile(rb"\d+ EXISTS", re.IGNORECASE)
 
 
 class Broken(Outage):
@@ -53,6 +53,8 @@ class ImapConnection:
         self._protocol = ImapProtocol(server.read_timeout)
         self.capabilities: set[str] = set()
         self.selected: Selected | None = None
+        self.round_trip = math.inf
+        """The least time that a command has taken."""
 
     @property
     def usable(self) -> bool:
@@ -133,7 +135,7 @@ class ImapConnection:
                 pieces[-1] += b" {%d}" % len(text.encode())
                 pieces.append(text.encode())
         try:
-            first = pieces[0].decode().strip()
+            first, began = pieces[0].decode().strip(), time.monotonic()
             reply = await self._protocol.run(
                 name, *filter(None, [first]), continuations=[*pieces[1:], *answers], silence=silence
             )
@@ -143,6 +145,7 @@ class ImapConnection:
             cause = f"{str(error) or 'no answer in time'} during {name}"
             said = f" It said: {farewell[:200]}" if farewell and name not in ("LOGIN", "AUTHENTICATE") else ""
             raise Broken(f"{self._label}: {cause}.{said}") from None
+        self.round_trip = min(self.round_trip, time.monotonic() - began)
         if reply.status != "OK":
             notices = (line for line in reply.lines if line.text[:3].upper() in (b"NO ", b"BAD", b"BYE"))
             self._heed(f"{reply.text}\n{_untagged(notices)}")
@@ -218,17 +221,28 @@ class ImapConnection:
             emails.update(fetched(reply.lines))
         return emails
 
-    async def idle(self, wake: Callable[[], None]) -> None:
-        """One round of IDLE, which can go deaf without closing. Wakes once at its start, to cover the time before."""
-        renewal: asyncio.TimerHandle | None = None
+    async def idle(self, wake: Callable[[], None], unwanted: asyncio.Event, *, wake_at_start: bool) -> bool:
+        """One round of IDLE, which can go deaf without closing. Returns whether `unwanted` cut it short."""
+        ending: asyncio.Task[None] | None = None
         length = max(min(self._server.idle_renewal, self._renew_at - time.monotonic()), 0)
         over_at = time.monotonic() + min(length, 5)
+        cut_short = False
+
+        async def end() -> None:
+            nonlocal cut_short
+            with suppress(TimeoutError):
+                async with asyncio.timeout(length):
+                    cut_short = await unwanted.wait()
+            if not self._protocol.lost:
+                self._protocol.send("DONE")
 
         def heard(line: Line) -> None:
-            nonlocal renewal
-            if line.text[:1] == b"+" and not renewal:
-                renewal = asyncio.get_running_loop().call_later(length, self._protocol.send, "DONE")
-            if _NEWS.match(line.text):
+            nonlocal ending
+            if line.text[:1] == b"+" and not ending:
+                ending = asyncio.create_task(end())
+                if wake_at_start:
+                    wake()
+            elif _NEWS.match(line.text):
                 wake()
 
         self._protocol.on_idle_line = heard
@@ -237,9 +251,11 @@ class ImapConnection:
                 raise Refused(f"{self._label}: IDLE was refused.")
         finally:
             self._protocol.on_idle_line = None
-            if renewal:
-                renewal.cancel()
-        await asyncio.sleep(over_at - time.monotonic())  # a server that ends each round at once must not spin us
+            if ending:
+                ending.cancel()
+        if not cut_short:  # a server that ends each round at once must not spin us
+            await asyncio.sleep(over_at - time.monotonic())
+        return cut_short
 
 
 def _untagged(lines: Iterable[Line]) -> str:

@@ -68,9 +68,12 @@ class Fetcher:
             # Exchange refuses to work out the structure of some emails that it will hand over whole.
             emails, withheld = await self._fetch(uids, f"{_ESSENTIALS} BODY.PEEK[HEADER]")
         described = [
-            self._judge(uid, items, self._second_screen if uid in waiting else self._screen)
+            _screened(uid, items, self._second_screen if uid in waiting else self._screen)
             for uid, items in emails.items()
         ]
+        for each in described:
+            if not each.rejected_by:
+                self._judge_parts(each, emails[each.uid].get(b"BODYSTRUCTURE") or b"")
         for uid in withheld:
             reason = "the server lists the email but does not describe it"
             described.append(Described(Arrival(str(uid), "", "", "", datetime.now(UTC), 0, uid, reason=reason), uid))
@@ -81,24 +84,16 @@ class Fetcher:
         emails, withheld = await self._fetch(uids, "BODY.PEEK[]")
         return {uid: items[b"BODY["] for uid, items in emails.items()} | dict.fromkeys(withheld)
 
-    def _judge(self, uid: int, items: dict[bytes, Any], screen: Screen) -> Described:
-        read = b"\\seen" in (items.get(b"FLAGS") or b"").lower()
-        size, arrived_at = int(items.get(b"RFC822.SIZE") or 0), internal_date(items.get(b"INTERNALDATE"))
-        email, rejected_by = screen(str(uid), items[b"BODY["], size, arrived_at, read=read)
-        email.uid = uid
-        if rejected_by:
-            return Described(email, uid, read, rejected_by)
-        structure = items.get(b"BODYSTRUCTURE") or b""
+    def _judge_parts(self, described: Described, structure: bytes) -> None:
+        email = described.email
         if _PLACEHOLDER.search(structure):
             email.reason = _STILL_SCANNING
-            return Described(email, uid, read)
-        parts = leaves(structure)
-        if parts and not worth_downloading(parts, self._reader, self._kinds):
+        elif (parts := leaves(structure)) and not worth_downloading(parts, self._reader, self._kinds):
             names = ", ".join(name for _, name in parts if name)[:500]
-            email.state, email.failure = "skipped", None
+            email.state, email.failure, described.rejected_by = "skipped", None, "attachment"
             email.reason = f"no attachment matches. It has: {names}" if names else "it has no attachment"
-            return Described(email, uid, read, "attachment")
-        return Described(email, uid, read, wanted=email.failure is None, parts_known=parts is not None)
+        else:
+            described.wanted, described.parts_known = email.failure is None, parts is not None
 
     async def _fetch(self, uids: Sequence[int], items: str) -> tuple[dict[int, dict[bytes, Any]], list[int]]:
         """What the server handed over, and the UIDs that it did not hand over although they still exist."""
@@ -140,6 +135,14 @@ class Fetcher:
             if (await connection.select(self._folder, seeing=seeing)).uidvalidity != self._uidvalidity:
                 raise Outage(f'server "{self._account.name}": the folder was renumbered during the poll.')
             yield connection
+
+
+def _screened(uid: int, items: dict[bytes, Any], screen: Screen) -> Described:
+    read = b"\\seen" in (items.get(b"FLAGS") or b"").lower()
+    size, arrived_at = int(items.get(b"RFC822.SIZE") or 0), internal_date(items.get(b"INTERNALDATE"))
+    email, rejected_by = screen(str(uid), items[b"BODY["], size, arrived_at, read=read)
+    email.uid = uid
+    return Described(email, uid, read, rejected_by)
 
 
 def _timeless(reader: Reader) -> Reader:

@@ -1,8 +1,9 @@
 """One poll of a folder: find the new UIDs, then describe, download and admit them, with the three overlapped."""
 
+import asyncio
 import time
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from dataclasses import dataclass
 from datetime import date, timedelta
 
@@ -19,6 +20,8 @@ from mailferry.store.arrivals import RESTORE_TIME, Arrival, Progress
 # A server that delivers in parallel can show a UID before a lower one.
 _GAPS_KEPT = 200
 _GAP_LIFE = timedelta(minutes=10)
+_NEARBY = 0.005
+_WELL_FED = 1000
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Found:
     new: list[int]
     gaps: list[int]
     highest_uid: int
+    nearby: bool
+    """Whether the server answers with next to no delay."""
 
 
 def _since(day: date) -> str:
@@ -75,6 +80,7 @@ async def find(connection: ImapConnection, highest_uid: int, reader: Reader, int
         new=new,
         gaps=sorted(gaps.difference(filled, new[-_GAPS_KEPT:]))[-_GAPS_KEPT:],
         highest_uid=max(highest_uid, mark),
+        nearby=connection.round_trip < _NEARBY,
     )
 
 
@@ -92,6 +98,7 @@ class Scanner:
         self._intake = intake
         self._left_alone = set(intake.scan.left_alone)
         self._waiting: set[int] = set()
+        self._one_at_a_time: asyncio.Lock | None = None
         self._takes_once_read = reader.search_terms[0] == "SEEN"
         self._first_unread = 2**32
         """With `search = "SEEN"` the scan mark stays below this, so that the email is taken once it has been read."""
@@ -99,6 +106,7 @@ class Scanner:
     async def take(self, found: Found) -> None:
         intake = self._intake
         self._waiting = found.waiting
+        self._one_at_a_time = asyncio.Lock() if found.nearby else None
         await intake.give_up_on(found.vanished)
         await self._take(found.late, 1, None)  # singly, as one of them may be why the others had to wait
         await self._take(found.new, MOST_UIDS, found.gaps)
@@ -119,11 +127,7 @@ class Scanner:
                 await self._intake.admit(arrivals, progress, batch.began)
 
     async def _batches(self, uids: Sequence[int], at_once: int) -> AsyncGenerator[_Batch, None]:
-        async def stretches() -> AsyncGenerator[Sequence[int], None]:
-            for start in range(0, len(uids), at_once):
-                yield uids[start : start + at_once]
-
-        async with aclosing(in_order(stretches(), self._describe, MOST_FETCHING)) as descriptions:
+        async with aclosing(in_order(self._stretches(uids, at_once), self._describe, MOST_FETCHING)) as descriptions:
             async for stretch in descriptions:
                 for emails in batches(stretch.emails, _download_size, self._intake.batch_size):
                     while emails:
@@ -135,17 +139,32 @@ class Scanner:
                 if not stretch.emails:
                     yield stretch
 
+    async def _stretches(self, uids: Sequence[int], at_once: int) -> AsyncGenerator[tuple[list[int], int], None]:
+        """The UIDs to describe, and the last one passed. Asked in turn, so that the first gets the open connection."""
+        for start in range(0, len(uids), at_once):
+            stretch = uids[start : start + at_once]
+            known = await self._intake.known(list(map(str, stretch)))
+            yield [uid for uid in stretch if str(uid) not in known], stretch[-1]
+
+    def _turn(self) -> AbstractAsyncContextManager[None]:
+        """Further connections hide a long round trip, or help while the later stages wait. Otherwise they cost.
+
+        On a maildir, each session that is fetching lists the whole folder again whenever it finds a file renamed.
+        """
+        return (self._intake.open_emails >= _WELL_FED and self._one_at_a_time) or nullcontext()
+
     async def _affordable(self, emails: list[Described]) -> tuple[list[Described], list[Described]]:
         wanted = [place for place, each in enumerate(emails) if each.wanted]
         allowed = await self._allowance.spend([emails[place].email.size for place in wanted])
         cut = wanted[allowed] if allowed < len(wanted) else len(emails)
         return emails[:cut], emails[cut:]
 
-    async def _describe(self, uids: Sequence[int]) -> _Batch:
-        began = time.time_ns()
-        known = await self._intake.known(list(map(str, uids)))
+    async def _describe(self, stretch: tuple[list[int], int]) -> _Batch:
+        (uids, through), began = stretch, time.time_ns()
         matched = []
-        for each in await self._fetcher.describe([uid for uid in uids if str(uid) not in known], self._waiting):
+        async with self._turn():
+            described = await self._fetcher.describe(uids, self._waiting)
+        for each in described:
             in_scope = self._in_scope(each)
             if in_scope and each.rejected_by in (None, "attachment"):
                 matched.append(each)
@@ -156,7 +175,7 @@ class Scanner:
             elif in_scope and each.rejected_by == "search" and self._takes_once_read:
                 self._first_unread = min(self._first_unread, each.uid)
             # Mail from other senders, or on other subjects, is none of this reader's business and leaves no row.
-        return _Batch(matched, uids[-1], began)
+        return _Batch(matched, through, began)
 
     def _in_scope(self, described: Described) -> bool:
         """Applies `start`, and after a renumbering the rule for what is considered again."""
@@ -174,7 +193,8 @@ class Scanner:
 
     async def _download(self, batch: _Batch) -> tuple[_Batch, list[Arrival]]:
         wanted = [each for each in batch.emails if each.wanted]
-        contents = await self._fetcher.download([each.uid for each in wanted])
+        async with self._turn():
+            contents = await self._fetcher.download([each.uid for each in wanted])
         self._intake.release([each.email for each in wanted if each.uid not in contents])
         charged = sum(each.email.size for each in wanted)
         await self._allowance.correct(sum(map(len, filter(None, contents.values()))) - charged)

@@ -1,5 +1,6 @@
 """A reader's IMAP folder."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -27,6 +28,7 @@ class ImapSource:
         self._reader = reader
         self._account = account
         self._folders: Folders | None = None
+        self._in_backlog, self._backlog_over = asyncio.Event(), asyncio.Event()
 
     async def starting_point(self, start: Literal["now", "beginning"] | None = None) -> Start:
         reader = self._reader
@@ -68,7 +70,14 @@ class ImapSource:
                 )  # fmt: skip
                 await intake.restate(selected.uidvalidity, selected.highest_uid)
             found = await scanning.find(connection, selected.highest_uid, self._reader, intake)
-        await scanning.Scanner(self._fetcher(selected), self._account.allowance, intake, self._reader).take(found)
+        if len(found.new) > MOST_UIDS:  # IDLE rests, or the server would wake its session for each email marked
+            self._in_backlog.set()
+            self._backlog_over.clear()
+        try:
+            await scanning.Scanner(self._fetcher(selected), self._account.allowance, intake, self._reader).take(found)
+        finally:
+            self._in_backlog.clear()
+            self._backlog_over.set()
 
     async def watch(self, wake: Callable[[], None]) -> None:
         while True:
@@ -76,9 +85,16 @@ class ImapSource:
                 if "IDLE" not in connection.capabilities:
                     return
                 await connection.select(folders.require(self._reader.folder).on_server)
-                await connection.idle(wake)
+                rested = await self._idle(connection, wake, rested=False)
                 while connection.usable:  # until its token is due for renewal
-                    await connection.idle(wake)
+                    rested = await self._idle(connection, wake, rested=rested)
+
+    async def _idle(self, connection: ImapConnection, wake: Callable[[], None], *, rested: bool) -> bool:
+        """Wakes at its start, to cover the time before. Not after a rest: a failed poll would skip its back-off."""
+        cut_short = await connection.idle(wake, self._in_backlog, wake_at_start=not rested)
+        if cut_short:
+            await self._backlog_over.wait()
+        return cut_short
 
     async def apply(self, action: Action, uidvalidity: int | None, uidls: Sequence[str]) -> bool:
         mark_read, delete = (action.mark_read, action.delete) if isinstance(action, OnSuccess) else (False, False)

@@ -18,7 +18,7 @@ _PART = re.compile(
     % _PIECES,
     re.VERBOSE | re.DOTALL,
 )
-_NAMES = re.compile(rb"(%s) (%s)" % (QUOTED, QUOTED))
+_PAIR = re.compile(rb"(%s) (%s)" % (QUOTED, QUOTED))
 
 
 def leaves(structure: bytes | None) -> list[tuple[str, str]] | None:
@@ -30,7 +30,13 @@ def leaves(structure: bytes | None) -> list[tuple[str, str]] | None:
     for kind, subtype, parameters, disposition, not_understood in _PART.findall(structure or b""):
         if not_understood:
             return None
-        pairs = _NAMES.findall(parameters + disposition)
-        names = {key[1:-1].lower(): unquoted(value) for key, value in pairs if b"name" in key.lower()}
-        found.append((b"/".join((kind, subtype)).lower().decode("latin-1"), part_name(names) if names else ""))
+        found.append(((kind + b"/" + subtype).lower().decode("latin-1"), _name(parameters, disposition)))
     return found or None
+
+
+def _name(*parameters: bytes) -> str:
+    names = {}
+    for pairs in parameters:
+        for key, value in _PAIR.findall(pairs) if b"name" in pairs.lower() else ():
+            names[key[1:-1].lower()] = unquoted(value)
+    return part_name(names) if names else ""

@@ -1,5 +1,6 @@
 """Parses a batch into messages. This is the CPU work, and runs in a child process."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -11,6 +12,7 @@ from mailferry.contracts.events import RecordsParsed
 from mailferry.contracts.records import EmailRef, ParsedEmail, RecordKind, read_state
 from mailferry.errors import BadEmail
 from mailferry.extract.emails import extract_email
+from mailferry.extract.mime import Email, parse_email
 from mailferry.selection.emails import kinds_taken
 from mailferry.telemetry.logs import describe_unexpected
 
@@ -46,11 +48,13 @@ def parse(job: Job, starting: Callable[[int], None]) -> Iterator[Output]:
     """Each email is parsed completely before any of it is in an output."""
     output, size, kinds = Output(), 0, kinds_taken(job.reader)
     inline: list[ParsedEmail] = []
+    # Taking all the emails through one step before the next keeps that step's code in the processor's caches.
+    split = deque(_split_each(job, starting))
     for place, original in enumerate(job.emails):
         starting(place)
         output.emails += 1
         try:
-            if email := _parse_one(job, kinds, original, output):
+            if email := _parse_one(job, kinds, original, split.popleft(), output):
                 size += (weight := _weight(email))
                 if weight <= _INLINE_BYTES:
                     inline.append(email)
@@ -70,13 +74,30 @@ def parse(job: Job, starting: Callable[[int], None]) -> Iterator[Output]:
             output, size, inline = Output(), 0, []
 
 
-def _parse_one(job: Job, kinds: frozenset[RecordKind], original: tuple[Any, ...], output: Output) -> ParsedEmail | None:
-    email_id, import_id, dispatch, uidl, uidvalidity, arrived_at, content = original
+def _split_each(job: Job, starting: Callable[[int], None]) -> Iterator[Email | BadEmail]:
+    for place, original in enumerate(job.emails):
+        starting(place)
+        try:
+            yield _split(original[-1], job.reader)
+        except Exception as error:
+            yield _verdict(error, job.reader)
+
+
+def _split(content: bytes | None, reader: Reader) -> Email:
     if content is None:
         raise BadEmail("original_missing", "the ledger has no original of this email. Replay it to download it again.")
+    return parse_email(parcels.decompress(content), reader.limits)
+
+
+def _parse_one(
+    job: Job, kinds: frozenset[RecordKind], original: tuple[Any, ...], split: Email | BadEmail, output: Output
+) -> ParsedEmail | None:
+    email_id, import_id, dispatch, uidl, uidvalidity, arrived_at, _ = original
+    if isinstance(split, BadEmail):
+        raise split
     reader = job.reader
     extraction = extract_email(
-        parcels.decompress(content),
+        split,
         reader,
         uidl=uidl,
         read_state=read_state(job.name, uidvalidity, uidl),
