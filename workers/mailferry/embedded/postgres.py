@@ -19,10 +19,9 @@ _SETTINGS = {
     "max_connections": "200",
     "fsync": "on",
     "synchronous_commit": "on",
-    # Sized so that a burst of COPY neither waits for log buffers nor forces a checkpoint.
     "shared_buffers": "256MB",
-    "wal_buffers": "32MB",
-    "max_wal_size": "4GB",
+    "wal_buffers": "4MB",  # each connection pays a page fault for every 4 kB of them
+    "max_wal_size": "4GB",  # so that a burst of COPY forces no checkpoint
     "jit": "off",
     "search_path": "public",  # the default would put the schema named after the user, the ledger's, first
     # Statement errors quote the values they refused, and go to the client anyway.

@@ -1,5 +1,6 @@
 """The acknowledger: changes the mailbox, then confirms the emails and moves the position."""
 
+import asyncio
 import logging
 from collections import defaultdict
 from datetime import UTC, datetime
@@ -24,6 +25,7 @@ class Acknowledger:
         self._member = member
         self._mailboxes = Mailboxes(member)
         self._chores = Chores(member, self._mailboxes)
+        self._settling: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def run(self) -> None:
         try:
@@ -47,7 +49,8 @@ class Acknowledger:
         except MailferryError:
             await settlements.record_written(database, batch)
             raise
-        position = await settlements.settle(database, batch, acted_under)
+        async with self._settling[name]:  # or each would take a connection, only to wait for the position's lock
+            position = await settlements.settle(database, batch, acted_under)
         if None in acted_under.values():
             self._chores.wake.set()
         records = {email.id: email.records for email in batch.emails}

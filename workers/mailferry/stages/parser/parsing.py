@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 # JSON can spell one byte as six, and a message must stay under RabbitMQ's 16 MiB even then.
 _MESSAGE_BYTES = 2_000_000
 _INLINE_BYTES = 200_000
+_AHEAD = 50
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,10 @@ def parse(job: Job, starting: Callable[[int], None]) -> Iterator[Output]:
     """Each email is parsed completely before any of it is in an output."""
     output, size, kinds = Output(), 0, kinds_taken(job.reader)
     inline: list[ParsedEmail] = []
-    # Taking all the emails through one step before the next keeps that step's code in the processor's caches.
-    split = deque(_split_each(job, starting))
+    split: deque[Email | BadEmail] = deque()
     for place, original in enumerate(job.emails):
+        if not split:
+            split += _split_ahead(job, place, starting)
         starting(place)
         output.emails += 1
         try:
@@ -74,8 +76,9 @@ def parse(job: Job, starting: Callable[[int], None]) -> Iterator[Output]:
             output, size, inline = Output(), 0, []
 
 
-def _split_each(job: Job, starting: Callable[[int], None]) -> Iterator[Email | BadEmail]:
-    for place, original in enumerate(job.emails):
+def _split_ahead(job: Job, first: int, starting: Callable[[int], None]) -> Iterator[Email | BadEmail]:
+    """Taking many emails through one step before the next keeps that step's code in the processor's caches."""
+    for place, original in enumerate(job.emails[first : first + _AHEAD], first):
         starting(place)
         try:
             yield _split(original[-1], job.reader)
@@ -107,11 +110,10 @@ def _parse_one(
     if extraction.skipped:
         output.skipped.append((EmailRef(email_id, import_id, dispatch), extraction.skipped))
         return None
-    for table, digest in zip(extraction.tables, extraction.digests, strict=False):
-        table.sha256 = digest.hex()
-    output.set_aside += [
-        (email_id, row.attachment, row.row_number, row.reason, row.cells) for row in extraction.set_aside
-    ]
+    for at, digest in enumerate(extraction.digests):
+        extraction.tables[at].sha256 = digest.hex()
+    for row in extraction.set_aside:
+        output.set_aside.append((email_id, row.attachment, row.row_number, row.reason, row.cells))
     return ParsedEmail(email_id, import_id, dispatch, arrived_at, extraction.eml, extraction.tables, extraction.notes)
 
 
