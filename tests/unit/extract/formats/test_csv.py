@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 from unittest import mock
 
 import pytest
@@ -96,6 +97,7 @@ def test_dialects_and_layouts(content, options, expected):
         ("item,qty\nx,1\ny,2\nTotal,3\n", ["doubtful_footer", "footer_rows"]),
         ("item,qty\nx,1\ny,2\n,3\n", ["doubtful_footer", "row 4", "footer_rows = 1"]),
         ("item,qty\nx,1\ny,2\nTotal,3\nNet of tax,\n", ["doubtful_footer", "row 4", "footer_rows = 2"]),
+        ("area,item,qty\nN,x,1\nN,y,2\nN Total,,3\nS,x,4\nS Total,,4\n", ["doubtful_footer", "row 6"]),
         ("Details,Values\nname,qty\nAnn,1\nBob,2\n", ["doubtful_header", "skip_rows = 1"]),
         ("id,name\n-,\n1,Ann\n", ["doubtful_header", "header_rows = 2"]),
         ("Our list\n\nname\nAnn\n", ["doubtful_header", "skip_rows"]),
@@ -107,6 +109,29 @@ def test_dialects_and_layouts(content, options, expected):
 def test_a_doubtful_file_is_refused_naming_the_setting(content, words):
     message = refusal(content)
     assert [word for word in ['"orders.csv"', *words] if word not in message] == []
+
+
+@pytest.mark.parametrize("mark", ".,")
+@pytest.mark.parametrize("label", ["{} Total", "Total {}", "Subtotal", "Zwischensumme {}"])
+def test_subtotals_go_with_the_footer_however_they_nest(label, mark):
+    rows = ["Leeds;nails;1.50", "Leeds;bolts;-0.25", "Leeds*;;1.25", "York;nails;4", "York*;;4.00", "North*;;5.25"]
+    rows += ["Bath;nails;2", "Bath*;;2", "Grand Total;;7.25"]
+    rows = [re.sub(r"(\w+)\*", lambda name: label.format(name[1]), row).replace(".", mark) for row in rows]
+    content = "\n".join(["town;item;value", *rows])
+    assert "footer_rows = 1" in refusal(content)
+    assert [row[0] for row in table(content, footer_rows=1)] == ["town", "Leeds", "Leeds", "York", "Bath"]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["Shell,Leeds,5", "Total Care,,5", "Esso,York,1"],
+        ["Shell,Leeds,5", "Esso,York,1", "Total,,7"],
+        ["Shell,Leeds,5", "Esso,York,1", "Total,Paris,6"],
+    ],
+)
+def test_a_firm_called_total_is_a_record(rows):
+    assert len(table("\n".join(["firm,town,litres", *rows, "END"]), footer_rows=1)) == 4
 
 
 def test_a_huge_quoted_cell_spans_pieces():

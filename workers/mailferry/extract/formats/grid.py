@@ -38,7 +38,7 @@ class Block:
     """By row number. Judged later, since a footer or an ignored column may be as faulty as it likes."""
 
     def without(self, numbers: Iterable[int]) -> "Block":
-        dropped = set(numbers)
+        dropped = frozenset(numbers)
         lines = zip(self.numbers, self.rows.splitlines(keepends=True), strict=True)
         kept = {number: line for number, line in lines if number not in dropped}
         faults = {number: found for number, found in (self.faults or {}).items() if number not in dropped}
@@ -68,6 +68,10 @@ def filled_block(columns: Sequence[Sequence[str]], numbers: Sequence[int], fault
         keep = [n in faults or not is_blank(row) for n, row in zip(numbers, zip(*columns, strict=True), strict=True)]
         columns, numbers = [list(compress(column, keep)) for column in columns], list(compress(numbers, keep))
     return Block(encode_columns(columns), numbers, faults)
+
+
+def cells_of(line: bytes) -> list[str]:
+    return [cell.strip() for cell in line.decode().replace(NATIVE, "").split("\t")]
 
 
 def is_blank(row: Sequence[str]) -> bool:
