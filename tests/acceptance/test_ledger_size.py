@@ -1,10 +1,13 @@
 """The ledger stays quick, and no bigger than it must be."""
 
+from collections import Counter
+
 from tests.services import wait_until
 from tests.services.site import broken_order, order
 
 ROWS_READ = """
-    SELECT seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = tables.relid) AS rows
+    SELECT seq_tup_read AS scanned,
+        (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = tables.relid) AS looked_up
     FROM pg_stat_user_tables AS tables WHERE relname = 'emails'
 """
 
@@ -13,30 +16,50 @@ def rows_read(site):
     """A session reports its counts when it ends."""
     others = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
     wait_until(lambda: not site.sql(others), 60)
-    return site.sql(ROWS_READ)[0]["rows"]
+    return Counter(site.sql(ROWS_READ)[0])
+
+
+def fill_ledger(site, mailbox, rows):
+    """With imports that are done, below the UID of the folder's one email."""
+    mailbox.deliver(order(0))
+    mailbox.renumber(first_uid=rows + 1)
+    site.drain()
+    site.sql("ALTER TABLE mailferry.emails SET (autovacuum_enabled = false)")
+    site.sql(f"""
+        INSERT INTO mailferry.emails (
+            import_id, reader, epoch, mailbox, uidvalidity, uid, uidl, state, writers, size, sha256, sender, subject,
+            message_id, arrived_at, settled_at)
+        SELECT import_id, reader, epoch, '', uidvalidity, n, n, state, '{{}}', 1, int8send(n), '', '', '', now(), now()
+        FROM mailferry.emails, generate_series(1, {rows}) AS n
+    """)
+    site.sql("ANALYZE mailferry.emails")
 
 
 def test_an_import_reads_only_a_sliver_of_a_million_row_ledger(site, mailbox):
     site.configure(batch_size=10)
-    mailbox.deliver(order(0))
-    mailbox.renumber(first_uid=1_000_001)
-    site.drain()
-    site.sql("ALTER TABLE mailferry.emails SET (autovacuum_enabled = false)")
-    site.sql("""
-        INSERT INTO mailferry.emails (
-            import_id, reader, epoch, mailbox, uidvalidity, uid, uidl, state, writers, size, sha256, sender, subject,
-            message_id, arrived_at, settled_at)
-        SELECT import_id, reader, epoch, '', uidvalidity, n, n, state, '{}', 1, int8send(n), '', '', '', now(), now()
-        FROM mailferry.emails, generate_series(1, 1000000) AS n
-    """)
-    site.sql("ANALYZE mailferry.emails")
+    fill_ledger(site, mailbox, 1_000_000)
     mailbox.deliver_many([*(order(number) for number in range(1, 200)), broken_order()])
     before = rows_read(site)
 
     site.drain(expect=1)
 
     assert site.ids() == list(range(200))
-    assert 200 < rows_read(site) - before < 200_000
+    assert 200 < (rows_read(site) - before).total() < 200_000
+
+
+def test_full_batches_do_not_each_read_the_whole_of_a_mid_sized_ledger(site, mailbox):
+    """At this size the planner thinks that cheaper than 500 look-ups."""
+    site.configure(batch_size=500)
+    fill_ledger(site, mailbox, 5000)
+    mailbox.deliver_many(order(number) for number in range(1, 1501))
+    before = rows_read(site)
+
+    site.drain()
+
+    assert site.ids() == list(range(1501))
+    read = rows_read(site) - before
+    assert read["looked_up"] > 1500
+    assert read["scanned"] < 5000
 
 
 def test_originals_are_dropped_after_their_time_but_never_a_failed_emails(site, mailbox):

@@ -318,3 +318,34 @@ def test_ledger_agrees_with_a_simple_model(postgres_url):
             )
         finally:
             runner.run(database.close())
+
+
+async def test_looking_for_new_uids_reads_no_old_rows_though_planned_on_an_empty_ledger(postgres_url):
+    """A connection keeps a statement's plan until the table is analysed. On Postgres 15 that can be a bad one."""
+    database, lease = Database(postgres_url, size=1), str(uuid.uuid4())
+
+    async def rows_read():
+        await database.execute("SELECT pg_stat_force_next_flush()")
+        return await database.value(
+            """
+            SELECT seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = tables.relid)
+            FROM pg_stat_user_tables AS tables WHERE relname = 'emails'
+            """
+        )
+
+    try:
+        await migrate(database)
+        await database.execute("ALTER TABLE mailferry.emails SET (autovacuum_enabled = false)")
+        await readers.reset(database, READER, MAILBOX, Start(1, 0))
+        await database.execute("UPDATE mailferry.readers SET lease = $1", lease)
+        scan = await readers.begin_scan(database, READER, lease)
+        for _ in range(8):
+            await arrivals.known(database, scan, ["1"])
+        backlog = [Arrival(str(uid), "", "", "", NOW, 1, uid, "skipped") for uid in range(1, 2001)]
+        await arrivals.enter(database, scan, backlog, Progress(2000, []), WRITERS, None)
+        before = await rows_read()
+
+        assert await arrivals.known(database, scan, ["1998", *map(str, range(2000, 3000))]) == {"1998", "2000"}
+        assert await rows_read() - before < 10
+    finally:
+        await database.close()

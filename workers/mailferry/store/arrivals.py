@@ -61,14 +61,13 @@ def _among(uids: bool) -> str:
 
 async def known(database: Database, scan: Scan, uidls: Sequence[str]) -> set[str]:
     """Those of these emails that need no more fetching."""
-    rows = await database.fetch(
-        f"""
-        SELECT uidl FROM mailferry.emails
-        WHERE reader = $1 AND epoch = $2 AND {_among(scan.uidvalidity is not None)} AND state <> 'waiting'
-        """,
-        scan.name, scan.epoch, uidls,
-    )  # fmt: skip
-    return {row["uidl"] for row in rows}
+    query = "SELECT uidl FROM mailferry.emails WHERE reader = $1 AND epoch = $2 AND state <> 'waiting'"
+    if scan.uidvalidity is None:
+        rows = await database.fetch(f"{query} AND {_among(uids=False)}", scan.name, scan.epoch, uidls)
+    else:  # not by a list: a plan made while the ledger was small would compare each row with each UID
+        uids = list(map(int, uidls)) or [0]
+        rows = await database.fetch(f"{query} AND uid BETWEEN $3 AND $4", scan.name, scan.epoch, min(uids), max(uids))
+    return {row["uidl"] for row in rows}.intersection(uidls)
 
 
 async def waiting(database: Database, scan: Scan) -> list[str]:
@@ -94,7 +93,7 @@ async def in_flight(database: Database, reader: str) -> tuple[int, int]:
     return row[0], row[1]
 
 
-_RETURNING = """
+_REBIND_OR_REOPEN = """
     rebound AS (
         UPDATE mailferry.emails AS email SET
             epoch = $3, uidvalidity = arrival.uidvalidity, uid = arrival.uid, uidl = arrival.uidl, moved = false,
@@ -121,7 +120,7 @@ _RETURNING = """
 
 @cache
 def _entering(any_returning: bool) -> str:
-    """Nearly every batch is all new, and is spared the work of the parts for those that are not."""
+    """Nearly every batch has only new emails, and is spared the clauses for those that already have a row."""
     return f"""
     WITH fenced AS (
         UPDATE mailferry.readers SET
@@ -149,7 +148,7 @@ def _entering(any_returning: bool) -> str:
         FROM arrival WHERE id IS NULL ORDER BY place
         ON CONFLICT DO NOTHING
         RETURNING id, import_id, dispatch, uidl
-    ), {_RETURNING + "," if any_returning else ""} entered AS (
+    ), {_REBIND_OR_REOPEN + "," if any_returning else ""} entered AS (
         SELECT entry.*, state, place, coalesce(($23)[place - 1], 0) AS original_start, original_end
         FROM (TABLE inserted {"UNION ALL TABLE reopened" if any_returning else ""}) AS entry JOIN arrival USING (uidl)
     ), kept AS (
