@@ -20,8 +20,9 @@ from mailferry.store.arrivals import RESTORE_TIME, Arrival, Progress
 # A server that delivers in parallel can show a UID before a lower one.
 _GAPS_KEPT = 200
 _GAP_LIFE = timedelta(minutes=10)
-_NEARBY = 0.005
-_WELL_FED = 1000
+
+_NEARBY = 0.005  # seconds for a round trip
+_WELL_FED = 1000  # open emails, enough to keep the later stages busy during a download
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,9 @@ class Scanner:
 
         On a maildir, each session that is fetching lists the whole folder again whenever it finds a file renamed.
         """
-        return (self._intake.open_emails >= _WELL_FED and self._one_at_a_time) or nullcontext()
+        if self._one_at_a_time and self._intake.open_emails >= _WELL_FED:
+            return self._one_at_a_time
+        return nullcontext()
 
     async def _affordable(self, emails: list[Described]) -> tuple[list[Described], list[Described]]:
         wanted = [place for place, each in enumerate(emails) if each.wanted]
