@@ -1,5 +1,11 @@
 """An outage costs time, and nothing else."""
 
+import socket
+from contextlib import ExitStack
+
+import psycopg
+import pytest
+
 from tests.services import Proxy, wait_until
 from tests.services.queues import Queues
 from tests.services.site import ROLES, imap_server, order, reader
@@ -35,6 +41,64 @@ def test_a_dead_destination_changes_nothing_starves_nobody_and_then_gets_every_r
         wait_until(lambda: site.position() == 30, 60)
     assert site.ids() == list(range(30))
     assert all(mailbox.flags().values())
+
+
+@pytest.mark.parametrize("hanging", ["webhook", "table beside the ledger", "table elsewhere"])
+def test_several_hanging_destinations_starve_nobody(site, mailbox, postgres_url, hanging):
+    stuck = [f"stuck_{number}" for number in range(6)]
+    with ExitStack() as stack:
+        silent = stack.enter_context(socket.create_server((Proxy.host, 0), backlog=100))
+        hook = {"type": "webhook", "url": f"http://{Proxy.host}:{silent.getsockname()[1]}", "secret": "s"}
+        table = {"type": "postgres"}
+        if hanging == "table elsewhere":
+            table["url"] = stack.enter_context(Proxy.before(postgres_url)).route(postgres_url)
+        readers = {"orders": reader(writers=[table | {"table": "orders"}])}
+        for name in stuck:
+            mailbox.create(name)
+            site.sql(f"CREATE TABLE {name} (id text, item text)")
+            writer = hook | {"timeout": 300} if hanging == "webhook" else table | {"table": name}
+            readers[name] = reader(folder=name, writers=[writer], batch_size=1)
+        site.configure(readers={name: options | {"poll_interval": 0.5} for name, options in readers.items()})
+        mailbox.deliver(order(1))
+        site.start("run")
+        site.wait_for_ids([1])
+
+        owner = stack.enter_context(psycopg.connect(postgres_url))
+        owner.execute(f"LOCK {', '.join(stuck)}")
+        for name in stuck:
+            mailbox.deliver_many((order(number) for number in range(30)), name)
+        put_off = "SELECT DISTINCT reader FROM mailferry.emails WHERE reader <> 'orders' AND outages > 0"
+        wait_until(lambda: len(site.sql(put_off)) == len(stuck))
+        mailbox.deliver(order(2))
+
+        site.wait_for_ids([1, 2])
+        assert {state for name in stuck for state in site.states(name)} == {"open"}
+        assert "lock timeout" not in site.log()  # it did not have to wait for a stuck batch to give up
+        owner.rollback()
+
+
+@pytest.mark.parametrize("away", ["ledger", "destination"])
+def test_a_drain_gives_up_with_75_when_an_outage_lasts(site, mailbox, postgres_url, away):
+    (site.folder / "sitecustomize.py").write_text(
+        "import sys\n"
+        "if '--until-idle' in sys.orig_argv:\n"
+        "    from mailferry.operations import idleness\n"
+        "    idleness.PATIENCE /= 20\n"
+    )
+    mailbox.deliver(order(1))
+    with Proxy.before(postgres_url) as postgres:
+        postgres.refuse()
+        environment = {"PYTHONPATH": str(site.folder)}
+        if away == "ledger":
+            environment["MAILFERRY_POSTGRES_URL"] = postgres.route(postgres_url)
+        site.configure(writers=[{"type": "postgres", "table": "orders", "url": postgres.route(postgres_url)}])
+
+        drain = site.start("run", "--until-idle", environment=environment)
+        assert drain.wait(40) == 75
+
+    (verdict,) = (line for line in site.log().splitlines() if "no progress for 3 s" in line)
+    assert {"ledger": "the ledger's database", "destination": "the target database"}[away] in verdict
+    assert mailbox.flags() == {1: set()}
 
 
 def test_workers_wait_for_their_services_and_reconnect(site, mailbox, postgres_url, amqp_url):

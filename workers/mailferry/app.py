@@ -27,7 +27,7 @@ from mailferry.stages.parser.stage import Parser
 from mailferry.stages.patience import every
 from mailferry.stages.poller import Poller
 from mailferry.stages.runtime import collect_garbage, tune_for_batches
-from mailferry.stages.writer import WriterStage
+from mailferry.stages.writer import WriterStage, batches_in_hand
 from mailferry.store import workers
 from mailferry.store.database import Database
 from mailferry.telemetry.logs import configure_logs, describe_unexpected
@@ -117,7 +117,10 @@ def _answer_for_all(public: "Sequence[Listener]", inner: "Mapping[str, Listener]
 
 
 async def _serve(role: Stage, plan: Plan, urls: ServiceUrls, listeners: "Sequence[Listener]") -> None:
-    member = Member(role, plan.file, Database(urls.postgres), Broker(urls.amqp), plan.readers)
+    # Each batch that waits for a locked table keeps a connection, and must leave one for every other batch.
+    connections = batches_in_hand(len(plan.file.configuration().readers))
+    ledger = Database(urls.postgres, size=connections) if role == "writer" else Database(urls.postgres)
+    member = Member(role, plan.file, ledger, Broker(urls.amqp), plan.readers)
     health, gauges = Health(member), Gauges(member, exported=bool(plan.telemetry.metric_exporters))
     working = asyncio.create_task(_work(member, plan, urls, health, gauges))
     if listeners:
@@ -158,7 +161,8 @@ async def _work(member: Member, plan: Plan, urls: ServiceUrls, health: Health, g
             case "parser":
                 await Parser(member).run()
             case "writer":
-                await WriterStage(member, Destinations(member.database, urls.amqp)).run()
+                connections = batches_in_hand(len(member.configuration.readers))
+                await WriterStage(member, Destinations(member.database, urls.amqp, connections)).run()
             case "acknowledger":
                 await Acknowledger(member).run()
     finally:

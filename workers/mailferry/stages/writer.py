@@ -1,9 +1,10 @@
 """The writer: hands each batch to its reader's writers, and reports the emails that all of them stored."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 
@@ -15,45 +16,80 @@ from mailferry.contracts.records import EmailRef, ParsedEmail
 from mailferry.errors import Outage
 from mailferry.stages.batches import consume, emails_in, report_failures
 from mailferry.stages.member import Member
+from mailferry.stages.runtime import collect_garbage
 from mailferry.store import dead_letters, dispatches, parsed
 from mailferry.telemetry import metrics
 from mailferry.writers import Destinations, Writer
 
-_BATCHES_AT_ONCE = 3
+_SPARE_TURNS = 2
+_MOST_IN_HAND = 24
 _STUCK_AFTER = 3
+_STILL_STUCK_AFTER = 0.2
+_LARGE_EMAIL = 2_000_000
+_MOST_UNPACKED = 64_000_000
+_MOST_GARBAGE = 8_000_000
 
 
+def batches_in_hand(readers: int) -> int:
+    """Enough to leave room when each reader is stuck with its own turn and its earliest, and the spares are too."""
+    return min(2 * readers + _SPARE_TURNS + 2, _MOST_IN_HAND)
+
+
+@dataclass
 class _Lane:
-    """One reader's share of this worker."""
+    """One reader's share of this worker. It is `troubled` from a failure or a vain wait until its next success."""
 
-    def __init__(self) -> None:
-        self._turns = asyncio.Semaphore(_BATCHES_AT_ONCE)
-        self._moved_at = 0.0
+    writing: int = 0
+    moved_at: float = 0
+    troubled: bool = False
+
+
+class _Turns:
+    """Each reader has one turn of its own, and all share the spare ones."""
+
+    def __init__(self, *, shared: bool) -> None:
+        self._shared = shared
+        self._lanes: dict[str, _Lane] = defaultdict(_Lane)
+        self._freed = asyncio.Event()
 
     @asynccontextmanager
-    async def turn(self, has_earlier: Callable[[], Awaitable[bool]], *, others_exist: bool) -> AsyncIterator[None]:
+    async def take(self, reader: str, has_earlier: Callable[[], Awaitable[bool]]) -> AsyncIterator[None]:
         """Batches do not queue here behind a stuck destination: they would fill the prefetch and starve the rest.
 
         The reader's earliest goes ahead even so, since the others may be waiting for it to set the columns.
         """
-        clock = asyncio.get_running_loop().time
-        while True:
-            try:
-                async with asyncio.timeout_at(self._moved_at + _STUCK_AFTER if others_exist else None):
-                    await self._turns.acquire()
+        lane, clock = self._lanes[reader], asyncio.get_running_loop().time
+        while not self._is_free(lane):
+            stuck_at = lane.moved_at + self._patience(lane) if self._shared else None
+            if stuck_at is not None and clock() >= stuck_at:
+                lane.troubled = True
+                if await has_earlier():
+                    raise Outage("its writers are still busy with earlier emails.")
                 break
-            except TimeoutError:
-                if clock() < self._moved_at + _STUCK_AFTER:
-                    continue
-            if await has_earlier():
-                raise Outage("its writers are still busy with earlier emails.")
-            yield
-            return
-        self._moved_at = clock()
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(stuck_at):
+                    await self._freed.wait()
+        lane.writing += 1
+        lane.moved_at = clock()
         try:
             yield
+            lane.troubled = False
+        except Exception:
+            lane.troubled = self._shared
+            raise
         finally:
-            self._turns.release()
+            lane.writing -= 1
+            self._freed.set()
+            self._freed.clear()
+
+    def _is_free(self, lane: _Lane) -> bool:
+        spares_taken = sum(each.writing - 1 for each in self._lanes.values() if each.writing)
+        return not lane.writing or (not lane.troubled and spares_taken < _SPARE_TURNS)
+
+    def _patience(self, lane: _Lane) -> float:
+        """Shrinks as readers get stuck, because their waits add up for the mail that is queued behind them all."""
+        stuck = sum(each.troubled for each in self._lanes.values() if each.writing)
+        return _STILL_STUCK_AFTER if lane.troubled else _STUCK_AFTER / (1 + stuck)
 
 
 class WriterStage:
@@ -61,24 +97,40 @@ class WriterStage:
         self._member = member
         self._destinations = destinations
         self._opened: dict[str, tuple[Reader, list[Writer]]] = {}
-        self._lanes: dict[str, _Lane] = defaultdict(_Lane)
+        readers = len(member.configuration.readers)
+        self._prefetch = batches_in_hand(readers)
+        self._turns = _Turns(shared=readers > 1)
+        self._unpacking = asyncio.Semaphore(1 if readers > 1 else self._prefetch)
+        self._unpacked: Counter[str] = Counter()
+        self._garbage = 0
 
     async def run(self) -> None:
         for name, reader in self._member.configuration.readers.items():
             self._writers(name, reader)  # imports their libraries now, rather than with mail waiting
         try:
-            await consume(self._member, RecordsParsed, self._write_batch, prefetch=2 * _BATCHES_AT_ONCE)
+            await consume(self._member, RecordsParsed, self._take_batch, self._prefetch)
             await asyncio.Future()
         finally:
             await self._member.broker.close()
             await self._destinations.close()
 
+    async def _take_batch(self, batch: RecordsParsed) -> None:
+        try:
+            await self._write_batch(batch)
+        except Outage:
+            # Batches are put off as fast as they arrive, and their garbage cannot wait for the regular collection.
+            self._garbage += sum(map(_size, batch.emails))
+            if self._garbage > _MOST_GARBAGE:
+                self._garbage = 0
+                await collect_garbage()
+            raise
+
     async def _write_batch(self, batch: RecordsParsed) -> None:
         name, reader = batch.reader, self._member.reader(batch.reader)
         first = min((email.id for email in emails_in(batch)), default=0)
         has_earlier = partial(dispatches.earlier_in_flight, self._member.database, name, first)
-        async with self._lanes[name].turn(has_earlier, others_exist=len(self._member.configuration.readers) > 1):
-            emails = await self._current_emails(batch, reader)
+        async with self._turns.take(name, has_earlier), AsyncExitStack() as held:
+            emails = await self._current_emails(batch, reader, held)
             if reader.skip_resent_within is not None:
                 emails = await self._without_resent_files(name, emails, reader.skip_resent_within)
             written_by: list[str] = []
@@ -100,7 +152,7 @@ class WriterStage:
             )
             await self._member.broker.send(work_queue("acknowledger"), written)
 
-    async def _current_emails(self, batch: RecordsParsed, reader: Reader) -> list[ParsedEmail]:
+    async def _current_emails(self, batch: RecordsParsed, reader: Reader, held: AsyncExitStack) -> list[ParsedEmail]:
         """With their records, oldest first. Those settled or dispatched again since are left out."""
         database, current = self._member.database, set()
         for needed, ids in await dispatches.pinned_writers(database, emails_in(batch)):
@@ -112,9 +164,19 @@ class WriterStage:
             current.update(ids)
         emails = [email for email in batch.emails if email.id in current]
         for email in batch.by_reference:
-            if email.id in current and (parcel := await parsed.load_parcel(database, email)):
-                emails.append(await asyncio.to_thread(parcels.unpack, parcel))
+            async with self._unpacking:  # in turn, so that each is weighed before the next takes memory
+                if email.id in current and (parcel := await parsed.load_parcel(database, email)):
+                    emails.append(await asyncio.to_thread(parcels.unpack, parcel))
+                    self._weigh(batch.reader, emails[-1], held)
         return sorted(emails, key=lambda email: email.id)
+
+    def _weigh(self, name: str, email: ParsedEmail, held: AsyncExitStack) -> None:
+        """A stuck batch keeps its records in memory, and there may be one for every reader."""
+        size = _size(email)
+        if size > _LARGE_EMAIL and self._unpacked.total() - self._unpacked[name] > _MOST_UNPACKED:
+            raise Outage("the writer is busy with other readers' large emails.")
+        self._unpacked[name] += size
+        held.callback(self._unpacked.subtract, {name: size})
 
     async def _without_resent_files(self, name: str, emails: list[ParsedEmail], window: float) -> list[ParsedEmail]:
         database = self._member.database
@@ -151,6 +213,10 @@ class WriterStage:
         if await dispatches.earlier_in_flight(self._member.database, name, email_id):
             await asyncio.sleep(0.02)
             raise Outage("an earlier email, which decides the destination's columns, is still on its way.")
+
+
+def _size(email: ParsedEmail) -> int:
+    return len(email.eml.header) + len(email.eml.body) + sum(len(table.rows) for table in email.tables)
 
 
 def _report(email: ParsedEmail) -> WrittenEmail:

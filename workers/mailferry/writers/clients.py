@@ -17,9 +17,10 @@ Client = TypeVar("Client", bound=Closable)
 
 
 class Clients:
-    def __init__(self, ledger: Database, amqp_url: str) -> None:
+    def __init__(self, ledger: Database, amqp_url: str, connections: int) -> None:
         self.ledger = ledger
         self.amqp_url = amqp_url
+        self.connections = connections
         self._open: dict[Hashable, Any] = {}
 
     def shared(self, key: Hashable, make: Callable[[], Client]) -> Client:
