@@ -2,6 +2,10 @@
 
 import os
 import signal
+import subprocess
+import sys
+import textwrap
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -39,6 +43,46 @@ def test_a_backlog_survives_sigterm_ctrl_c_and_kill(site, mailbox):
     site.drain()
     assert site.ids() == list(range(300))
     assert "Traceback" not in site.log()
+
+
+@pytest.mark.parametrize(
+    ("started_as", "module", "landing"),
+    [
+        ("script", "typer", "interrupt()"),
+        ("module", "typer", "interrupt()"),
+        ("module", "mailferry.app", "exec('interrupt()')"),
+        ("module", "mailferry.app", "type('Class', (), {'field': Field()})"),
+        ("module", "mailferry.app", "Finalized(); time.sleep(20)"),
+    ],
+)
+def test_ctrl_c_during_the_imports_exits_quietly(tmp_path, started_as, module, landing):
+    (tmp_path / "sitecustomize.py").write_text(
+        textwrap.dedent(f"""
+            import signal, sys, time
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
+            def interrupt(*_): signal.raise_signal(signal.SIGINT)
+            class Field: __set_name__ = interrupt
+            class Finalized: __del__ = interrupt
+            class Finder:
+                def find_spec(name, *_):
+                    if name == "{module}": {landing}
+            sys.meta_path.insert(0, Finder)
+        """)
+    )
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    home, function = project["scripts"]["mailferry"].split(":")
+    start = {"script": ["-c", f"from {home} import {function}; {function}()"], "module": ["-m", "mailferry"]}
+
+    result = subprocess.run(
+        [sys.executable, *start[started_as], "run"],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+
+    assert (result.returncode, result.stdout, result.stderr) == (130, "", "")
 
 
 @pytest.mark.timeout(400)  # the first use downloads the servers
