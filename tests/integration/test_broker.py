@@ -1,4 +1,4 @@
-"""The broker's client, when the broker goes away at an awkward moment."""
+"""The broker's client: how much it takes at once, and what it does when the broker goes away."""
 
 import asyncio
 
@@ -8,6 +8,32 @@ from mailferry.broker.rabbit import Broker
 from mailferry.broker.topology import work_queue
 from mailferry.errors import Outage
 from tests.services import Proxy
+
+
+async def test_a_consumer_takes_no_more_than_its_prefetch_even_after_reconnecting(amqp_url):
+    queue, taken, finish = work_queue("parser"), asyncio.Queue(), asyncio.Event()
+
+    async def handle(delivery):
+        taken.put_nowait(delivery)
+        return await finish.wait()
+
+    with Proxy.before(amqp_url) as proxy:
+        broker, onlooker = Broker(proxy.route(amqp_url)), Broker(amqp_url)
+        try:
+            await broker.connect()
+            await onlooker.connect()
+            for _ in range(6):
+                await onlooker.send_json(queue, None, b"{}")
+            await broker.consume(queue, handle, 2)
+            for interrupt in (proxy.cut, finish.set):
+                for _ in range(2):
+                    await asyncio.wait_for(taken.get(), 30)
+                assert (await onlooker.depths())[queue].waiting == 4
+                interrupt()
+        finally:
+            finish.set()
+            await broker.close()
+            await onlooker.close()
 
 
 @pytest.mark.parametrize("gone_already", [True, False])

@@ -27,7 +27,8 @@ from mailferry.stages.parser.stage import Parser
 from mailferry.stages.patience import every
 from mailferry.stages.poller import Poller
 from mailferry.stages.runtime import collect_garbage, tune_for_batches
-from mailferry.stages.writer import WriterStage, batches_in_hand
+from mailferry.stages.writer import WriterStage
+from mailferry.stages.writer.turns import batches_in_hand
 from mailferry.store import workers
 from mailferry.store.database import Database
 from mailferry.telemetry.logs import configure_logs, describe_unexpected

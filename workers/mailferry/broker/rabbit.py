@@ -7,7 +7,8 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from aio_pika import RobustConnection, RobustQueue
+from aio_pika import RobustConnection
+from aio_pika.abc import AbstractQueue
 from aiormq.exceptions import ChannelInvalidStateError
 from faststream import AckPolicy
 from faststream.exceptions import IncorrectState
@@ -70,7 +71,7 @@ class Broker:
 
     def __init__(self, url: str) -> None:
         self._queues = _queues()
-        self._declared: dict[str, RobustQueue] = {}
+        self._declared: dict[str, AbstractQueue] = {}
         self._connection: RobustConnection | None = None
         self._subscribers: dict[str, Any] = {}
         self._rabbit = RabbitBroker(
@@ -89,8 +90,10 @@ class Broker:
             self._connection = await self._rabbit.connect()
             if declare:
                 await self._rabbit.declare_exchange(_EVENTS)
+                # FastStream would consume on the channel it first declared a queue on, which has no prefetch.
+                channel = await self._connection.channel()
                 for name, queue in self._queues.items():
-                    self._declared[name] = await self._rabbit.declare_queue(queue)
+                    self._declared[name] = await channel.declare_queue(name, durable=True, arguments=queue.arguments)
 
     async def consume(self, queue: str, handle: Callable[[Delivery], Awaitable[bool]], prefetch: int) -> None:
         """`handle` returns True to acknowledge, or False to send the message to the dead-letter queue."""

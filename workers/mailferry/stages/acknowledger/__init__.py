@@ -19,6 +19,8 @@ from mailferry.telemetry import metrics
 
 log = logging.getLogger(__name__)
 
+_PREFETCH = 500  # its messages are small, and those waiting for a silent mail server must leave room for the rest
+
 
 class Acknowledger:
     def __init__(self, member: Member) -> None:
@@ -29,7 +31,7 @@ class Acknowledger:
 
     async def run(self) -> None:
         try:
-            await consume(self._member, RecordsWritten, self._acknowledge, prefetch=64)
+            await consume(self._member, RecordsWritten, self._acknowledge, _PREFETCH)
             await drain_dead_letters(self._member, self._chores.wake.set)
             await every(0.5, self._chores.start_due, self._chores.wake)
         finally:
