@@ -117,11 +117,15 @@ def _answer_for_all(public: "Sequence[Listener]", inner: "Mapping[str, Listener]
         signal.pause()
 
 
-async def _serve(role: Stage, plan: Plan, urls: ServiceUrls, listeners: "Sequence[Listener]") -> None:
+def _ledger_for(role: Stage, file: ConfigFile, url: str) -> Database:
+    if role != "writer":
+        return Database(url)
     # Each batch that waits for a locked table keeps a connection, and must leave one for every other batch.
-    connections = batches_in_hand(len(plan.file.configuration().readers))
-    ledger = Database(urls.postgres, size=connections) if role == "writer" else Database(urls.postgres)
-    member = Member(role, plan.file, ledger, Broker(urls.amqp), plan.readers)
+    return Database(url, size=batches_in_hand(len(file.configuration().readers)))
+
+
+async def _serve(role: Stage, plan: Plan, urls: ServiceUrls, listeners: "Sequence[Listener]") -> None:
+    member = Member(role, plan.file, _ledger_for(role, plan.file, urls.postgres), Broker(urls.amqp), plan.readers)
     health, gauges = Health(member), Gauges(member, exported=bool(plan.telemetry.metric_exporters))
     working = asyncio.create_task(_work(member, plan, urls, health, gauges))
     if listeners:
@@ -162,8 +166,7 @@ async def _work(member: Member, plan: Plan, urls: ServiceUrls, health: Health, g
             case "parser":
                 await Parser(member).run()
             case "writer":
-                connections = batches_in_hand(len(member.configuration.readers))
-                await WriterStage(member, Destinations(member.database, urls.amqp, connections)).run()
+                await WriterStage(member, Destinations(member.database, urls.amqp)).run()
             case "acknowledger":
                 await Acknowledger(member).run()
     finally:

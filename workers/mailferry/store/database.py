@@ -43,7 +43,7 @@ def quote(identifier: str) -> str:
 def few_rows(*arrays: str) -> str:
     """The arrays side by side, with their length hidden from the planner.
 
-    Knowing it, the planner would read the whole ledger for each batch until the ledger had some 100,000 rows.
+    Knowing it, the planner would read the whole ledger for each batch until the ledger was large.
     """
     return f"unnest({', '.join(f'(SELECT {array})' for array in arrays)})"
 
@@ -54,6 +54,7 @@ class Database:
     def __init__(self, url: str, name: str = "the ledger's database", size: int = 6, timeout: float = 30) -> None:
         self.url = verified(url)
         self.name = name
+        self.size = size
         self._pool = asyncpg.create_pool(
             self.url,
             min_size=0,

@@ -26,10 +26,10 @@ class Writer(Protocol):
 
 
 class Destinations:
-    """Opens writers, which share this process's connections: at most `connections` to each target database."""
+    """Opens writers, which share this process's connections."""
 
-    def __init__(self, ledger: Database, amqp_url: str, connections: int = 6) -> None:
-        self._clients = Clients(ledger, amqp_url, connections)
+    def __init__(self, ledger: Database, amqp_url: str) -> None:
+        self._clients = Clients(ledger, amqp_url)
 
     def open(
         self, reader: str, reading: Reading, options: WriterOptions, wait_for_earlier: Callable[[int], Awaitable[None]]

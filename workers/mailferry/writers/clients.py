@@ -17,10 +17,9 @@ Client = TypeVar("Client", bound=Closable)
 
 
 class Clients:
-    def __init__(self, ledger: Database, amqp_url: str, connections: int) -> None:
+    def __init__(self, ledger: Database, amqp_url: str) -> None:
         self.ledger = ledger
         self.amqp_url = amqp_url
-        self.connections = connections
         self._open: dict[Hashable, Any] = {}
 
     def shared(self, key: Hashable, make: Callable[[], Client]) -> Client:

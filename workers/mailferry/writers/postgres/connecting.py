@@ -13,6 +13,6 @@ def database_for(options: PostgresOptions, clients: Clients) -> Database:
     def connect() -> Database:
         if options.ca_file:
             verifying_context(options.ca_file)  # names a file that cannot be used
-        return Database(verified(url, options.ca_file), "the target database", clients.connections)
+        return Database(verified(url, options.ca_file), "the target database", clients.ledger.size)
 
     return clients.shared(("postgres", url, options.ca_file), connect)
