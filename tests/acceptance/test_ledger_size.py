@@ -3,20 +3,15 @@
 from collections import Counter
 
 from tests.services import wait_until
+from tests.services.postgres import EMAIL_ROWS_READ
 from tests.services.site import broken_order, order
-
-ROWS_READ = """
-    SELECT seq_tup_read AS scanned,
-        (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = tables.relid) AS looked_up
-    FROM pg_stat_user_tables AS tables WHERE relname = 'emails'
-"""
 
 
 def rows_read(site):
     """A session reports its counts when it ends."""
     others = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
     wait_until(lambda: not site.sql(others), 60)
-    return Counter(site.sql(ROWS_READ)[0])
+    return Counter(site.sql(EMAIL_ROWS_READ)[0])
 
 
 def fill_ledger(site, mailbox, rows):

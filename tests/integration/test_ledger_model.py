@@ -30,6 +30,7 @@ from mailferry.store.arrivals import Arrival, Progress
 from mailferry.store.database import Database
 from mailferry.store.migrate import migrate
 from mailferry.store.readers import Start, Superseded
+from tests.services.postgres import EMAIL_ROWS_READ
 
 READER, MAILBOX, WRITERS = "orders", "imap://shop/inbox", ["table", "file"]
 NOW = datetime.now(UTC)
@@ -326,12 +327,8 @@ async def test_looking_for_new_uids_reads_no_old_rows_though_planned_on_an_empty
 
     async def rows_read():
         await database.execute("SELECT pg_stat_force_next_flush()")
-        return await database.value(
-            """
-            SELECT seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = tables.relid)
-            FROM pg_stat_user_tables AS tables WHERE relname = 'emails'
-            """
-        )
+        (read,) = await database.fetch(EMAIL_ROWS_READ)
+        return read["scanned"] + read["looked_up"]
 
     try:
         await migrate(database)

@@ -9,7 +9,13 @@ import psycopg
 
 from mailferry.embedded.postgres import Postgres
 
-__all__ = ["Postgres", "fresh_database"]
+__all__ = ["EMAIL_ROWS_READ", "Postgres", "fresh_database"]
+
+EMAIL_ROWS_READ = """
+    SELECT seq_tup_read AS scanned,
+        (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relid = tables.relid) AS looked_up
+    FROM pg_stat_user_tables AS tables WHERE relname = 'emails'
+"""
 
 
 @contextmanager
