@@ -100,3 +100,17 @@ def test_with_no_services_named_a_run_brings_its_own_and_refuses_a_second(tmp_pa
     assert run.returncode == 0
     assert processes_in(tmp_path) == []
     assert site.json("sql", "SELECT id FROM orders ORDER BY id") == [{"id": "1"}, {"id": "2"}]
+
+
+def test_a_signal_that_does_not_interrupt_the_wait_still_stops_the_run():
+    program = """if True:
+        import signal, threading, time
+        from mailferry.operations.supervising import supervise
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        threading.Timer(0.5, signal.raise_signal, [signal.SIGTERM]).start()  # to its own thread, not the waiting one
+        try:
+            supervise({"worker": lambda: time.sleep(600)})
+        except KeyboardInterrupt:
+            print("stopped")
+    """
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=30).stdout == b"stopped\n"

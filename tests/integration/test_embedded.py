@@ -24,12 +24,13 @@ from tests.services import wait_until
 
 # Waits for a line or for Ctrl-C, then uses Postgres one last time, as a worker finishing its batch would.
 COMMAND = """
-import pathlib, sys, psycopg
+import pathlib, select, sys, psycopg
 from mailferry.embedded import private_services
 with private_services(pathlib.Path(sys.argv[1]), broker=sys.argv[2] == "True", exclusive=True, say=len) as urls:
     try:
         print(urls.postgres, urls.amqp, flush=True)
-        input()
+        while not select.select([sys.stdin], [], [], 0.1)[0]:
+            pass  # an endless wait would sleep through a Ctrl-C that came just before it
     except KeyboardInterrupt:
         pass
     with psycopg.connect(urls.postgres) as database:

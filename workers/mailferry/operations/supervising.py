@@ -28,7 +28,8 @@ def supervise(workers: Mapping[str, Callable[[], int]], until: Callable[[], int]
     ending = [_start("until", until)] if until else []
     try:
         while True:
-            wait([process.sentinel for process in (*running.values(), *ending)])
+            # Not endless: Python acts on a signal that came just before a wait only once the wait is over.
+            wait([process.sentinel for process in (*running.values(), *ending)], timeout=1)
             for process in ending:
                 if process.exitcode is not None:
                     return process.exitcode if process.exitcode >= 0 else ExitCode.OUTAGE
