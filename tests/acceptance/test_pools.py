@@ -54,7 +54,7 @@ def test_a_writer_with_an_older_configuration_cannot_call_an_email_written(site,
     assert site.ids() == site.ids("archive") == [1]
 
 
-@pytest.mark.parametrize(("module", "step"), [("mime", "parse_email"), ("emails", "extract_email")])
+@pytest.mark.parametrize(("module", "step"), [("mime", "parse_email"), ("emails", "extraction_steps")])
 def test_an_email_that_crashes_or_hangs_a_parser_fails_alone(site, mailbox, module, step):
     (site.folder / "sitecustomize.py").write_text(
         textwrap.dedent(f"""
@@ -79,6 +79,31 @@ def test_an_email_that_crashes_or_hangs_a_parser_fails_alone(site, mailbox, modu
     assert site.ids() == [1, 3, 6]
     codes = {letter["uid"]: letter["code"] for letter in site.dead_letters()}
     assert codes == {2: "parser_crashed", 4: "limit_parse_time", 5: "limit_parse_memory"}
+
+
+def test_parse_time_is_for_all_the_steps_of_one_email_and_for_no_other_email(site, mailbox):
+    (site.folder / "sitecustomize.py").write_text(
+        textwrap.dedent("""
+            import sys, time
+            if "mailferry.stages.parser.child" in sys.orig_argv:
+                from mailferry.extract import emails, mime
+                def slowed(real, mark):
+                    def step(email, *arguments):
+                        time.sleep(2 * (mark in getattr(email, "raw", email)))
+                        return real(email, *arguments)
+                    return step
+                mime.parse_email = slowed(mime.parse_email, b"slow-split")
+                emails.extraction_steps = slowed(emails.extraction_steps, b"slow-read")
+        """)
+    )
+    site.configure(limits={"parse_time": 3.9})
+    subjects = ["slow-split", "slow-read", "slow-split slow-read"]
+    mailbox.deliver_many(order(uid, subject=subject) for uid, subject in enumerate(subjects, 1))
+
+    site.drain(expect=1, environment={"PYTHONPATH": str(site.folder)})
+
+    assert site.ids() == [1, 2]
+    assert [(letter["uid"], letter["code"]) for letter in site.dead_letters()] == [(3, "limit_parse_time")]
 
 
 def test_a_batch_that_the_broker_gave_up_on_is_split_before_any_email_is_blamed(site, mailbox, amqp_url):

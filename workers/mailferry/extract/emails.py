@@ -2,9 +2,10 @@
 
 import codecs
 import re
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from hashlib import sha256
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from mailferry.config.reading import Reading
 from mailferry.contracts.records import EmlFields, RecordKind, Table
@@ -44,7 +45,7 @@ AnyExtraction = Extracted[EmlFields | None]
 
 
 def extract_email(
-    email: bytes | Email,
+    raw: bytes,
     reading: Reading,
     *,
     uidl: str = "",
@@ -53,9 +54,16 @@ def extract_email(
     hash_files: bool = False,
 ) -> Extraction:
     """All the records of the given kinds, or BadEmail: never some of them."""
-    if isinstance(email, bytes):
-        email = parse_email(email, reading.limits)
-    return _extract(email, reading, uidl, read_state, kinds or kinds_of(reading), hash_files)
+    email = parse_email(raw, reading.limits)
+    return _at_once(extraction_steps(email, reading, uidl, read_state, kinds or kinds_of(reading), hash_files))
+
+
+def _at_once(steps: Generator[int, None, Extraction]) -> Extraction:
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return cast(Extraction, end.value)
 
 
 def extract_any(name: str, data: bytes, reading: Reading) -> AnyExtraction:
@@ -67,11 +75,11 @@ def extract_any(name: str, data: bytes, reading: Reading) -> AnyExtraction:
         raise BadEmail("not_an_email", f'"{name}" is not an email. Leave out the format, or give an .eml file.')
     email = parse_email(data, reading.limits)
     if "data" in kinds:
-        return _extract(email, reading, "", "", kinds, False)
+        return _at_once(extraction_steps(email, reading, "", "", kinds, False))
     # These two formats are how a person looks into a damaged email, so show what there is and say what is wrong.
     damage = truncated_email() if email.truncated else damaged_email(email.doubt) if email.doubt else None
     email.truncated, email.hides_a_file, email.doubt = False, False, ""
-    extraction = _extract(email, reading, "", "", kinds, False)
+    extraction = _at_once(extraction_steps(email, reading, "", "", kinds, False))
     if damage:
         extraction.notes.append(damage.reason)
     return extraction
@@ -81,9 +89,10 @@ def _is_saved_email(name: str, data: bytes) -> bool:
     return extension(name) not in DATA_EXTENSIONS and looks_like_email(data)
 
 
-def _extract(
+def extraction_steps(
     email: Email, reading: Reading, uidl: str, read_state: str, kinds: frozenset[RecordKind], hash_files: bool
-) -> Extraction:
+) -> Generator[int, None, Extraction]:
+    """Pauses after the EML fields and before reading each file, yielding the bytes unpacked so far."""
     fields = email.fields
     if not fields:
         raise damaged_email("it has no headers")
@@ -104,16 +113,18 @@ def _extract(
     )
     result = Extracted(eml)
     collector = _Collector(result, reading, (envelope.name, envelope.address), hash_files)
+    yield 0
     if "email" in kinds:
         from mailferry.extract.mail_records import email_table
 
         collector.add(email_table(email, eml, envelope.message_id, body_text(body, prefer_html=False), reading.headers))
     if "data" in kinds and reading.read == "body":
+        yield 0
         collector.read_body(email, body)
     elif "data" in kinds:
-        collector.read_attachments(email)
+        yield from collector.read_attachments(email)
     if "attachments" in kinds:
-        collector.list_attachments(email, envelope.message_id)
+        yield from collector.list_attachments(email, envelope.message_id)
     if email.truncated:
         result.notes.append("The email stops before its end, within an attachment.")
     elif email.doubt:
@@ -148,10 +159,11 @@ class _Collector:
         if self.hash_files:
             self.result.digests.append(b"" if source is None else sha256(source).digest())
 
-    def read_attachments(self, email: Email) -> None:
+    def read_attachments(self, email: Email) -> Iterator[int]:
         search = Search(Allowance(self.reading.limits), self.result.notes)
         found = False
         for file in search.in_email(email, name_filter(self.reading.attachment)):
+            yield search.allowance.unpacked
             if self.read(file):
                 found = True
             else:
@@ -191,12 +203,13 @@ class _Collector:
         # The mark keeps the reader's encoding, or an XML declaration, from being applied a second time.
         self._read_table("", codecs.BOM_UTF8 + text.encode() + b"\n", "utf-8")
 
-    def list_attachments(self, email: Email, message_id: str) -> None:
+    def list_attachments(self, email: Email, message_id: str) -> Iterator[int]:
         from mailferry.extract.mail_records import attachment_table
 
         search = Search(Allowance(self.reading.limits), self.result.notes, unopened=True)
         found = False
         for file in search.in_email(email, name_filter(self.reading.attachment)):
+            yield search.allowance.unpacked
             found = True
             self.add(attachment_table(email, file, message_id, self.reading.headers), file.data)
             if not file.sound:

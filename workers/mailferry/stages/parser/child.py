@@ -7,6 +7,7 @@ import resource
 import signal
 import struct
 import sys
+from collections.abc import Callable
 
 from mailferry.stages.parser.parsing import Job, parse
 from mailferry.stages.runtime import tune_for_batches
@@ -24,15 +25,10 @@ def main(progress_descriptor: int) -> None:
     os.dup2(2, 1)
     progress = mmap.mmap(progress_descriptor, NUMBER.size)
     tune_for_batches()
-
-    def starting(place: int) -> None:
-        NUMBER.pack_into(progress, 0, place)
-        signal.setitimer(signal.ITIMER_REAL, job.reader.limits.parse_time)  # SIGALRM kills, even inside C code
-
     while jobs.read(NUMBER.size):
         job: Job = pickle.load(jobs)
         _cap_memory(job.reader.limits.parse_memory)
-        for output in parse(job, starting):
+        for output in parse(job, _timekeeper(job, progress)):
             signal.setitimer(signal.ITIMER_REAL, 0)
             frame = pickle.dumps(output)
             outputs.write(NUMBER.pack(len(frame)))
@@ -40,6 +36,19 @@ def main(progress_descriptor: int) -> None:
             outputs.flush()
         _cap_memory(resource.RLIM_INFINITY)
         del job
+
+
+def _timekeeper(job: Job, progress: mmap.mmap) -> Callable[[int], None]:
+    """Tells the parent which email is in hand, and runs that email's clock. SIGALRM kills, even inside C code."""
+    left, in_hand = [job.reader.limits.parse_time] * (len(job.emails) + 1), -1
+
+    def turn_to(place: int) -> None:
+        nonlocal in_hand
+        if place != in_hand:
+            NUMBER.pack_into(progress, 0, place)
+            left[in_hand], in_hand = signal.setitimer(signal.ITIMER_REAL, left[place])[0], place
+
+    return turn_to
 
 
 def _cap_memory(limit: int) -> None:

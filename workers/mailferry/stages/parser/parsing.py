@@ -1,9 +1,9 @@
 """Parses a batch into messages. This is the CPU work, and runs in a child process."""
 
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mailferry.config.readers import Reader
@@ -11,9 +11,10 @@ from mailferry.contracts import parcels
 from mailferry.contracts.events import RecordsParsed
 from mailferry.contracts.records import EmailRef, ParsedEmail, RecordKind, read_state
 from mailferry.errors import BadEmail
-from mailferry.extract.emails import extract_email
-from mailferry.extract.mime import Email, parse_email
+from mailferry.extract.emails import Extraction, extraction_steps
+from mailferry.extract.mime import parse_email
 from mailferry.selection.emails import kinds_taken
+from mailferry.stages.parser.lockstep import in_lockstep
 from mailferry.telemetry.logs import describe_unexpected
 
 if TYPE_CHECKING:
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 # JSON can spell one byte as six, and a message must stay under RabbitMQ's 16 MiB even then.
 _MESSAGE_BYTES = 2_000_000
 _INLINE_BYTES = 200_000
-_AHEAD = 50
 
 
 @dataclass(frozen=True)
@@ -45,18 +45,16 @@ class Output:
     failed: list[tuple[EmailRef, BadEmail]] = field(default_factory=list)
 
 
-def parse(job: Job, starting: Callable[[int], None]) -> Iterator[Output]:
+def parse(job: Job, turn_to: Callable[[int], None]) -> Iterator[Output]:
     """Each email is parsed completely before any of it is in an output."""
     output, size, kinds = Output(), 0, kinds_taken(job.reader)
     inline: list[ParsedEmail] = []
-    split: deque[Email | BadEmail] = deque()
-    for place, original in enumerate(job.emails):
-        if not split:
-            split += _split_ahead(job, place, starting)
-        starting(place)
+    outcomes: dict[int, Extraction | BadEmail] = {}
+    for place in in_lockstep(len(job.emails), partial(_steps, job, kinds, outcomes), turn_to):
+        original = job.emails[place]
         output.emails += 1
         try:
-            if email := _parse_one(job, kinds, original, split.popleft(), output):
+            if email := _parsed(original, outcomes.pop(place), output):
                 size += (weight := _weight(email))
                 if weight <= _INLINE_BYTES:
                     inline.append(email)
@@ -76,37 +74,26 @@ def parse(job: Job, starting: Callable[[int], None]) -> Iterator[Output]:
             output, size, inline = Output(), 0, []
 
 
-def _split_ahead(job: Job, first: int, starting: Callable[[int], None]) -> Iterator[Email | BadEmail]:
-    """Taking many emails through one step before the next keeps that step's code in the processor's caches."""
-    for place, original in enumerate(job.emails[first : first + _AHEAD], first):
-        starting(place)
-        try:
-            yield _split(original[-1], job.reader)
-        except Exception as error:
-            yield _verdict(error, job.reader)
+def _steps(
+    job: Job, kinds: frozenset[RecordKind], outcomes: dict[int, Extraction | BadEmail], place: int
+) -> Iterator[int]:
+    reader, (_, _, _, uidl, uidvalidity, _, content) = job.reader, job.emails[place]
+    try:
+        if content is None:
+            advice = "Replay it to download it again."
+            raise BadEmail("original_missing", f"the ledger has no original of this email. {advice}")
+        email = parse_email(parcels.decompress(content), reader.limits)
+        yield 0
+        state, hash_files = read_state(job.name, uidvalidity, uidl), reader.skip_resent_within is not None
+        outcomes[place] = yield from extraction_steps(email, reader, uidl, state, kinds, hash_files)
+    except Exception as error:
+        outcomes[place] = _verdict(error, reader)
 
 
-def _split(content: bytes | None, reader: Reader) -> Email:
-    if content is None:
-        raise BadEmail("original_missing", "the ledger has no original of this email. Replay it to download it again.")
-    return parse_email(parcels.decompress(content), reader.limits)
-
-
-def _parse_one(
-    job: Job, kinds: frozenset[RecordKind], original: tuple[Any, ...], split: Email | BadEmail, output: Output
-) -> ParsedEmail | None:
-    email_id, import_id, dispatch, uidl, uidvalidity, arrived_at, _ = original
-    if isinstance(split, BadEmail):
-        raise split
-    reader = job.reader
-    extraction = extract_email(
-        split,
-        reader,
-        uidl=uidl,
-        read_state=read_state(job.name, uidvalidity, uidl),
-        kinds=kinds,
-        hash_files=reader.skip_resent_within is not None,
-    )
+def _parsed(original: tuple[Any, ...], extraction: Extraction | BadEmail, output: Output) -> ParsedEmail | None:
+    email_id, import_id, dispatch, _, _, arrived_at, _ = original
+    if isinstance(extraction, BadEmail):
+        raise extraction
     if extraction.skipped:
         output.skipped.append((EmailRef(email_id, import_id, dispatch), extraction.skipped))
         return None
