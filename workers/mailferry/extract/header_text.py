@@ -7,6 +7,7 @@ text is decoded.
 import binascii
 import re
 from itertools import groupby
+from operator import itemgetter
 from urllib.parse import unquote_to_bytes
 
 from mailferry.extract.mime_encodings import decode_base64
@@ -57,8 +58,8 @@ def header_text(raw: str) -> str:
         position = word.end()
     pieces.append(("", raw[position:].encode("latin-1")))
     # Neighbours are joined before decoding, because senders split words in the middle of a character.
-    runs = groupby(pieces, key=lambda piece: piece[0])
-    return _one_line("".join(_decode(b"".join(data for _, data in run), charset) for charset, run in runs))
+    runs = [(charset, b"".join([data for _, data in run])) for charset, run in groupby(pieces, key=itemgetter(0))]
+    return _one_line("".join([_decode(data, charset) for charset, data in runs if data]))
 
 
 def _decode(data: bytes, charset: str) -> str:

@@ -178,9 +178,15 @@ _LINES = st.lists(st.tuples(_TOKENS, _TOKENS, st.sampled_from(["", "", "", "", '
 
 
 @seeded(500)
-@given(lines=_LINES, ending=st.sampled_from(["\n", "\r\n"]), quote=st.sampled_from(["", '"']))
-def test_both_ways_of_reading_agree_on_any_text(lines, ending, quote):
+@given(
+    lines=_LINES,
+    ending=st.sampled_from(["\n", "\r\n"]),
+    quote=st.sampled_from(["", '"']),
+    tail=st.just("") | st.text(", \t\r\n", max_size=5),
+)
+def test_both_ways_of_reading_agree_on_any_text(lines, ending, quote, tail):
     content = f"x,y{ending}" + "".join(f"{quote}{a}{quote},{quote}{b}{quote}{c}{ending}" for a, b, c in lines)
+    content += tail
     with mock.patch.object(RegularRows, "convert", return_value=None):
         by_the_csv_module = _outcome(content)
     assert _outcome(content) == by_the_csv_module
@@ -190,6 +196,12 @@ def test_both_ways_of_reading_agree_on_any_text(lines, ending, quote):
 def test_ordinary_rows_take_the_quick_way(piece):
     rows = list(csv.reader(io.StringIO(piece.decode() * 3, newline="")))
     assert RegularRows(b",", 2).convert(piece * 3) == (encode_rows(rows), 3)
+
+
+@pytest.mark.parametrize("tail", ["\n", "\n\n", ",,\n,,\n", " "])
+def test_empty_rows_at_the_end_do_not_cost_the_quick_way(tail):
+    with mock.patch.object(delimited, "_read_any", side_effect=AssertionError):
+        assert table(CLEAN + tail) == ORDERS
 
 
 @seeded(60)

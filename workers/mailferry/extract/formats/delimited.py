@@ -28,12 +28,20 @@ def read_csv(data: bytes, plan: Plan, *, expected: bool) -> Grid:
         # With regular rows under a plain header, there is no other dialect or layout to find.
         dialect, headings, regular = plain
         end = _piece_end(data, start, PIECE_BYTES)
-        if (first := regular.convert(data[start:end])) and (expected or first[1]):
+        piece = data[start:end]
+        first = regular.convert(piece) or (end == len(data) and regular.convert(_without_empty_end(piece, dialect)))
+        if first and (expected or first[1]):
             blocks = [Block(first[0], range(2, first[1] + 2))]
             if end < len(data):
                 blocks += _blocks(data, end, first[1] + 2, dialect, headings, plan)
             return Grid(headings, blocks)
     return _read_any(data, plan, expected)
+
+
+def _without_empty_end(piece: bytes, dialect: Dialect) -> bytes:
+    """Many programs end a file with a blank line, and Excel with rows of empty cells."""
+    filled = len(piece.rstrip(b" \r\n" + dialect.delimiter.encode()))
+    return piece[: piece.find(b"\n", filled) + 1]
 
 
 @lru_cache(maxsize=256)
