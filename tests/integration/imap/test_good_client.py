@@ -1,11 +1,14 @@
 """IDLE, the connection budget, throttling, time-outs and the daily bytes."""
 
 import asyncio
+import math
 
 import pytest
 
 from mailferry.errors import Outage
 from mailferry.sources.allowance import BudgetSpent, Throttled
+from mailferry.sources.imap import scanning
+from mailferry.sources.imap.connection import ImapConnection
 from tests.services import wait_until
 from tests.services.scripted_imap import HANG_UP
 from tests.services.site import order
@@ -52,6 +55,28 @@ async def test_idle_rests_through_a_backlog_and_then_reports_what_came_meanwhile
     assert len(await polling) == 1001
     await asyncio.wait_for(woken.wait(), 30)
     assert await orders.poll() == [1002]
+
+
+@pytest.mark.parametrize(("nearby", "parallel"), [(math.inf, False), (0, True)])
+async def test_a_backlog_is_fetched_in_parallel_only_from_far_away(nearby, parallel, reading, mailbox, monkeypatch):
+    monkeypatch.setattr(scanning, "_NEARBY", nearby)
+    monkeypatch.setattr(scanning, "_WELL_FED", 0)
+    mailbox.deliver_many(order(number) for number in range(12))
+    orders, fetch, fetching, most = await reading(batch_size=1), ImapConnection.fetch, set(), 0
+
+    async def slow_fetch(connection, *arguments):
+        nonlocal most
+        fetching.add(connection)
+        most = max(most, len(fetching))
+        await asyncio.sleep(0.2 if most == 1 else 0)  # for another to join in
+        answers = await fetch(connection, *arguments)
+        fetching.remove(connection)
+        return answers
+
+    monkeypatch.setattr(ImapConnection, "fetch", slow_fetch)
+
+    assert await orders.poll() == list(range(1, 13))
+    assert (most > 1) == parallel
 
 
 async def test_a_backlog_that_fails_is_not_polled_again_by_the_return_of_idle(reading, watching, mailbox, proxy):

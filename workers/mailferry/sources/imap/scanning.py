@@ -100,6 +100,7 @@ class Scanner:
         self._left_alone = set(intake.scan.left_alone)
         self._waiting: set[int] = set()
         self._one_at_a_time: asyncio.Lock | None = None
+        self._fed = False
         self._takes_once_read = reader.search_terms[0] == "SEEN"
         self._first_unread = 2**32
         """With `search = "SEEN"` the scan mark stays below this, so that the email is taken once it has been read."""
@@ -148,11 +149,12 @@ class Scanner:
             yield [uid for uid in stretch if str(uid) not in known], stretch[-1]
 
     def _turn(self) -> AbstractAsyncContextManager[None]:
-        """Further connections hide a long round trip, or help while the later stages wait. Otherwise they cost.
+        """Further connections hide a long round trip, or help until the later stages have work. Otherwise they cost.
 
-        On a maildir, each session that is fetching lists the whole folder again whenever it finds a file renamed.
+        On a maildir, each session that is fetching lists the whole folder again every few seconds.
         """
-        if self._one_at_a_time and self._intake.open_emails >= _WELL_FED:
+        self._fed |= self._intake.open_emails >= _WELL_FED
+        if self._one_at_a_time and self._fed:
             return self._one_at_a_time
         return nullcontext()
 
