@@ -1,8 +1,11 @@
 """The broker's client: how much it takes at once, and what it does when the broker goes away."""
 
 import asyncio
+import gc
+import weakref
 
 import pytest
+from faststream.rabbit.message import RabbitMessage
 
 from mailferry.broker.rabbit import Broker
 from mailferry.broker.topology import work_queue
@@ -34,6 +37,27 @@ async def test_a_consumer_takes_no_more_than_its_prefetch_even_after_reconnectin
             finish.set()
             await broker.close()
             await onlooker.close()
+
+
+async def test_a_handled_message_is_freed_without_waiting_for_the_garbage_collector(amqp_url):
+    queue, broker, held = work_queue("parser"), Broker(amqp_url), asyncio.Queue()
+
+    async def handle(delivery):
+        (message,) = (each for each in gc.get_objects() if type(each) is RabbitMessage and each.body is delivery.body)
+        held.put_nowait(weakref.ref(message))
+        return True
+
+    gc.disable()
+    try:
+        await broker.connect()
+        await broker.consume(queue, handle, 1)
+        for _ in range(3):
+            await broker.send_json(queue, None, b"{}")
+        first, *_ = [await asyncio.wait_for(held.get(), 30) for _ in range(3)]
+        assert first() is None
+    finally:
+        gc.enable()
+        await broker.close()
 
 
 @pytest.mark.parametrize("gone_already", [True, False])

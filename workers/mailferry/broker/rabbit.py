@@ -102,6 +102,7 @@ class Broker:
             return message
 
         async def on_message(message: Any) -> None:
+            message.clear_cache()  # which holds the message itself, and would keep its body until a collection
             handled = await handle(Delivery(message.body, message.headers, message.message_id))
             with suppress(*BROKER_ERRORS):  # it will be delivered again, which is harmless
                 await (message.ack() if handled else message.reject())

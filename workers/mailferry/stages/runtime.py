@@ -11,5 +11,5 @@ def tune_for_batches() -> None:
 
 
 async def collect_garbage() -> None:
-    """A delivered message ends in a cycle: too few objects to start a collection, but with megabytes of body."""
+    """Libraries' errors end in cycles: too few objects to start a collection, but their frames hold whole batches."""
     gc.collect()

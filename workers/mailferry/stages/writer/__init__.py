@@ -53,7 +53,7 @@ class WriterStage:
         except Outage:
             # Batches are put off as fast as they arrive, and their garbage cannot wait for the regular collection.
             self._garbage += sum(map(_size, batch.emails))
-            if self._garbage > _MOST_GARBAGE:
+            if self._garbage > _MOST_GARBAGE or batch.by_reference:
                 self._garbage = 0
                 await collect_garbage()
             raise
