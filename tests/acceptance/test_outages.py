@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import psycopg
 import pytest
+import tomli_w
 
 from tests.services import Proxy, wait_until
 from tests.services.queues import Queues
@@ -75,6 +76,27 @@ def test_several_hanging_destinations_starve_nobody(site, mailbox, postgres_url,
         assert {state for name in stuck for state in site.states(name)} == {"open"}
         assert "lock timeout" not in site.log()  # it did not have to wait for a stuck batch to give up
         owner.rollback()
+
+
+def test_a_silent_mail_server_keeps_no_other_from_being_acknowledged(site, mailbox, dovecot):
+    other = dovecot.mailbox()
+    with Proxy(mailbox.port) as proxy:
+        servers = {"shop": imap_server(mailbox, port=proxy.port, connect_timeout=2), "other": imap_server(other)}
+        readers = {"orders": reader(batch_size=1), "returns": reader(server="other")}
+        (site.folder / "mailferry.toml").write_text(tomli_w.dumps({"servers": servers, "readers": readers}))
+        mailbox.deliver_many(order(number) for number in range(600))  # more batches than the acknowledger takes at once
+        site.start_workers("poller", "parser", "writer")
+        site.wait_for_ids(range(600), timeout=120)
+        proxy.black_hole()
+        site.start_workers("acknowledger")
+        other.deliver(order(600))
+
+        wait_until(lambda: site.position("returns") == 1, 60)
+        assert site.position() == 0
+
+        proxy.restore()
+        wait_until(lambda: site.position() == 600, 90)
+    assert site.ids() == list(range(601))
 
 
 @pytest.mark.parametrize("away", ["ledger", "destination"])
