@@ -23,6 +23,7 @@ _GAP_LIFE = timedelta(minutes=10)
 
 _NEARBY = 0.005  # seconds for a round trip
 _WELL_FED = 1000  # open emails, enough to keep the later stages busy during a download
+_STILL_FED = 501  # more than one batch, so that a server's brief pause brings back no further connection
 
 
 @dataclass(frozen=True)
@@ -149,11 +150,11 @@ class Scanner:
             yield [uid for uid in stretch if str(uid) not in known], stretch[-1]
 
     def _turn(self) -> AbstractAsyncContextManager[None]:
-        """Further connections hide a long round trip, or help until the later stages have work. Otherwise they cost.
+        """Further connections hide a long round trip, or help while the later stages wait. Otherwise they cost.
 
         On a maildir, each session that is fetching lists the whole folder again every few seconds.
         """
-        self._fed |= self._intake.open_emails >= _WELL_FED
+        self._fed = self._intake.open_emails >= (_STILL_FED if self._fed else _WELL_FED)
         if self._one_at_a_time and self._fed:
             return self._one_at_a_time
         return nullcontext()
