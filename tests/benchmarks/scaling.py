@@ -95,6 +95,12 @@ def emails(rig, seed):
     return _growth(rig, seed, SMALL, replace(SMALL, emails=10 * SMALL.emails))
 
 
+def script(rig, seed):
+    """The baseline under the same growth, to tell the servers' share of it from mailferry's."""
+    workloads = SMALL, replace(SMALL, emails=10 * SMALL.emails)
+    return _tenfold(*(rig.time_baseline(workload, workload.mail(seed)).seconds for workload in workloads))
+
+
 def rows(rig, seed):
     return _growth(rig, seed, Workload("", 20, 5_000), Workload("", 20, 50_000))
 
@@ -131,7 +137,8 @@ def _tenfold(less, more):
 
 
 def main():
-    known = {measure.__name__: measure for measure in (latency, takeover, tracing, empty_poll, emails, rows, readers)}
+    measures = latency, takeover, tracing, empty_poll, emails, script, rows, readers
+    known = {measure.__name__: measure for measure in measures}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measures", nargs="*", help=", ".join(known))
     parser.add_argument("--seed", type=int, default=1)

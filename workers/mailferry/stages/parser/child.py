@@ -40,7 +40,7 @@ def main(progress_descriptor: int) -> None:
 
 def _timekeeper(job: Job, progress: mmap.mmap) -> Callable[[int], None]:
     """Tells the parent which email is in hand, and runs that email's clock. SIGALRM kills, even inside C code."""
-    left, in_hand = [job.reader.limits.parse_time] * (len(job.emails) + 1), -1
+    left, in_hand = [job.reader.limits.parse_time] * (len(job.emails) + 1), -1  # the extra one stands for no email
 
     def turn_to(place: int) -> None:
         nonlocal in_hand
