@@ -21,7 +21,7 @@ def in_lockstep(count: int, begin: Callable[[int], Iterator[int]], turn_to: Call
                     if place != first:
                         group[place] = begin(place)
                     break
-        del steps
+        del steps  # frees what an abandoned email had unpacked
         for place in list(group):
             turn_to(place)
             for _ in group.pop(place):
