@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from uuid import UUID, uuid5
 
+import msgspec
 from pydantic import BaseModel
 
 from mailferry.broker.topology import CONSUMING_STAGES, EVENTS_EXCHANGE, dead_letter_queue, work_queue
@@ -18,7 +19,7 @@ from mailferry.contracts.rows import encode_rows
 FOLDER = Path(__file__).parent
 
 
-def examples() -> dict[str, BaseModel]:
+def examples() -> dict[str, events.Event | BaseModel]:
     """One message of each contract, by the contract's name."""
     at = datetime(2026, 3, 11, 9, 30, tzinfo=UTC)
     email = {"id": 812, "import_id": "0c6f5a52-4f0e-4c57-9a3b-6d1f2e8b7a10", "dispatch": 1}
@@ -155,13 +156,21 @@ def asyncapi(payloads: dict[str, object]) -> dict[str, object]:
     }
 
 
+def _described(example: events.Event | BaseModel) -> tuple[dict[str, object], object]:
+    """Its schema, and itself as JSON values."""
+    if isinstance(example, BaseModel):
+        return example.model_json_schema(), example.model_dump(mode="json", by_alias=True)
+    parts = msgspec.json.schema(type(example))["$defs"]
+    return parts.pop(type(example).__name__) | {"$defs": parts}, json.loads(example.to_json())
+
+
 def files() -> dict[str, str]:
     """By path within this folder."""
     documents, payloads = {}, {}
     for name, example in examples().items():
-        schema = type(example).model_json_schema()
+        schema, payloads[name] = _described(example)
         documents[f"schemas/{name}.json"] = {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
-        documents[f"examples/{name}.json"] = payloads[name] = example.model_dump(mode="json", by_alias=True)
+        documents[f"examples/{name}.json"] = payloads[name]
     documents["asyncapi.json"] = asyncapi(payloads)
     return {path: json.dumps(document, indent=2) + "\n" for path, document in documents.items()}
 

@@ -131,7 +131,7 @@ class Ledger(RuleBasedStateMachine):
         entries = self.run(arrivals.enter(self.database, scan, batch, Progress(self.highest_uid, []), WRITERS, None))
         self.run(arrivals.skip_outdated(self.database, scan))
         self.scan_mark = self.highest_uid
-        sent = {int(entry.uidl): entry for entry in entries}
+        sent = {int(uidl): email for uidl, email in entries.items()}
         for arrival in batch:
             self._admit(arrival, waiting.get(arrival.uid), sent)
         assert not sent, "a recognised email was sent to the parser again"

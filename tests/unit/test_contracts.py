@@ -39,6 +39,32 @@ def test_an_example_suits_its_schema_and_the_code_reads_it(name):
     Draft202012Validator.check_schema(schema)
     validator = Draft202012Validator(schema)
     validator.validate(json.loads(example))
-    assert type(EXAMPLES[name]).model_validate_json(example) == EXAMPLES[name]
+    contract = type(EXAMPLES[name])
+    read = contract.from_json if issubclass(contract, events.Event) else contract.model_validate_json
+    assert read(example.encode()) == EXAMPLES[name]
     if "version" in schema["properties"]:
         assert not validator.is_valid(json.loads(example) | {"version": 2})
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        b"",
+        b"[]",
+        b'{"reader": "\xff", "emails": []}',
+        b'{"reader": "orders", "emails": [], "version": 2}',
+        b'{"reader": "orders", "emails": [], "type": "private words"}',
+        b'{"reader": "orders", "emails": [{"id": "private words"}]}',
+        b'{"reader": "orders", "emails": [], "other": ' + b"[" * 100_000,
+    ],
+    ids=range(7),
+)
+def test_a_message_that_fits_no_contract_is_refused_without_being_quoted(message):
+    with pytest.raises(events.Unreadable) as refusal:
+        events.EmailMatched.from_json(message)
+    assert "private" not in str(refusal.value)
+
+
+def test_an_event_may_have_members_that_this_version_does_not_know():
+    message = b'{"reader": "orders", "emails": [{"id": 1, "import_id": "a", "dispatch": 1, "new": 1}], "new": 2}'
+    assert [email.id for email in events.EmailMatched.from_json(message).emails] == [1]

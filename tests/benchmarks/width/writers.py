@@ -8,7 +8,7 @@ import os
 import re
 import uuid
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import partial
@@ -17,6 +17,7 @@ from itertools import count
 import aio_pika
 import httpx
 import openpyxl
+from msgspec.structs import replace
 from python_calamine import CalamineWorkbook
 
 from mailferry.config.reading import Reading

@@ -1,63 +1,68 @@
 """The five events. Each is a batch of one reader's emails."""
 
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from msgspec import DecodeError, Meta, Struct, json
 
 from mailferry.contracts.records import EmailRef, ParsedEmail
 
 Stage = Literal["poller", "parser", "writer", "acknowledger"]
 
 
-class Event(BaseModel):
-    model_config = ConfigDict(hide_input_in_errors=True)
+class Unreadable(Exception):
+    """The message does not fit the contract."""
 
+
+class Event(Struct, kw_only=True):
     type: str
     version: Literal[1] = 1
     reader: str
 
     def to_json(self) -> bytes:
-        return self.__pydantic_serializer__.to_json(self)
+        return json.encode(self)
+
+    @classmethod
+    def from_json(cls, message: bytes) -> Self:
+        try:
+            return json.decode(message, type=cls)
+        except (DecodeError, UnicodeError, RecursionError):  # whose text may quote the message
+            raise Unreadable(f"it is no {cls.__name__} of a version that is known here") from None
 
 
-class EmailMatched(Event):
+class EmailMatched(Event, kw_only=True):
     """These emails passed the reader's filters, and their originals are in the ledger."""
 
     type: Literal["email.matched"] = "email.matched"
     emails: list[EmailRef]
 
 
-class RecordsParsed(Event):
+class RecordsParsed(Event, kw_only=True):
     """These emails were parsed completely."""
 
     type: Literal["records.parsed"] = "records.parsed"
     parsed_at: datetime
     emails: list[ParsedEmail]
-    by_reference: Annotated[list[EmailRef], Field(description="Emails whose records wait in the ledger.")]
+    by_reference: Annotated[list[EmailRef], Meta(description="Emails whose records wait in the ledger.")]
 
 
-@dataclass(slots=True)
-class FileSummary:
+class FileSummary(Struct, gc=False):
     attachment: str
     encoding: str
     records: int
 
 
-@dataclass(slots=True)
-class Summary:
+class Summary(Struct, gc=False):
     files: list[FileSummary]
     notes: list[str]
 
 
-@dataclass(slots=True)
 class WrittenEmail(EmailRef):
     records: int
     summary: Summary
 
 
-class RecordsWritten(Event):
+class RecordsWritten(Event, kw_only=True):
     """Each of `writers` has stored each of these emails."""
 
     type: Literal["records.written"] = "records.written"
@@ -67,36 +72,33 @@ class RecordsWritten(Event):
     emails: list[WrittenEmail]
 
 
-@dataclass(slots=True, kw_only=True)
-class SettledEmail(EmailRef):
+class SettledEmail(EmailRef, kw_only=True):
     uidl: str = ""
-    message_id: Annotated[str, Field(description="The Message-ID header.")] = ""
-    upstream_message_id: Annotated[str | None, Field(description="Given by the queue the email came from.")] = None
+    message_id: Annotated[str, Meta(description="The Message-ID header.")] = ""
+    upstream_message_id: Annotated[str | None, Meta(description="Given by the queue the email came from.")] = None
     upstream_correlation_id: str | None = None
 
 
-@dataclass(slots=True, kw_only=True)
-class AcknowledgedEmail(SettledEmail):
+class AcknowledgedEmail(SettledEmail, kw_only=True):
     records: int
 
 
-class EmailAcknowledged(Event):
+class EmailAcknowledged(Event, kw_only=True):
     """These emails are imported."""
 
     type: Literal["email.acknowledged"] = "email.acknowledged"
-    position: Annotated[int | None, Field(description="The reader's position afterwards; null unless IMAP.")]
+    position: Annotated[int | None, Meta(description="The reader's position afterwards; null unless IMAP.")]
     emails: list[AcknowledgedEmail]
 
 
-@dataclass(slots=True, kw_only=True)
-class FailedEmail(SettledEmail):
+class FailedEmail(SettledEmail, kw_only=True):
     stage: Stage
-    code: Annotated[str, Field(description="Stable, for programs.")]
-    reason: Annotated[str, Field(description="For people.")]
-    written_by: Annotated[list[str], Field(description="The writers that had stored the email.")]
+    code: Annotated[str, Meta(description="Stable, for programs.")]
+    reason: Annotated[str, Meta(description="For people.")]
+    written_by: Annotated[list[str], Meta(description="The writers that had stored the email.")]
 
 
-class EmailFailed(Event):
+class EmailFailed(Event, kw_only=True):
     """These emails are dead letters. A stage's own report, in its dead-letter queue, names them by `id` alone."""
 
     type: Literal["email.failed"] = "email.failed"

@@ -1,10 +1,9 @@
-"""The records of one email. Plain dataclasses, because a pydantic model costs too much to build per email."""
+"""The records of one email. Structs, because a pydantic model costs too much to build per email."""
 
-from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import Field
+from msgspec import Meta, Struct, field
 
 FieldType = Literal["text", "integer", "decimal", "date", "datetime", "boolean", "binary"]
 """Cells spell these canonically: `-12`, `1532.60`, `2016-03-11`, `2016-03-11T09:30:00`, `true`, base64."""
@@ -30,25 +29,23 @@ def read_state(reader: str, uidvalidity: int | None, uidl: str) -> str:
     return "" if uidvalidity is None else f"{reader}:{uidvalidity}:{uidl}"
 
 
-@dataclass(slots=True)
-class Table:
+class Table(Struct, gc=False):
     """The records of one attachment, of the body, or about the email itself."""
 
-    attachment: Annotated[str, Field(description="EML.Attachment: the file these records came from, or empty.")]
+    attachment: Annotated[str, Meta(description="EML.Attachment: the file these records came from, or empty.")]
     columns: tuple[str, ...]
-    rows: Annotated[bytes, Field(description="One line per record, in Postgres's COPY text format.")]
+    rows: Annotated[bytes, Meta(description="One line per record, in Postgres's COPY text format.")]
     count: int
-    types: Annotated[dict[str, FieldType], Field(description="The columns that are not text.")] = field(
+    types: Annotated[dict[str, FieldType], Meta(description="The columns that are not text.")] = field(
         default_factory=dict
     )
     kind: RecordKind = "data"
-    sparse: Annotated[bool, Field(description="Columns come and go with the data, as in JSON and XML.")] = False
-    encoding: Annotated[str, Field(description="How the file's bytes were decoded; empty for workbooks.")] = ""
-    sha256: Annotated[str, Field(description="Of the file, when the reader skips re-sent files.")] = ""
+    sparse: Annotated[bool, Meta(description="Columns come and go with the data, as in JSON and XML.")] = False
+    encoding: Annotated[str, Meta(description="How the file's bytes were decoded; empty for workbooks.")] = ""
+    sha256: Annotated[str, Meta(description="Of the file, when the reader skips re-sent files.")] = ""
 
 
-@dataclass(slots=True)
-class EmlFields:
+class EmlFields(Struct, gc=False):
     """The EML fields that all of an email's records share."""
 
     uidl: str
@@ -75,20 +72,18 @@ class EmlFields:
         )
 
 
-@dataclass(slots=True)
-class EmailRef:
+class EmailRef(Struct, gc=False):
     """Names one dispatch of one import of an email."""
 
-    id: Annotated[int, Field(description="The email's ledger row.")]
-    import_id: Annotated[str, Field(description="The UUID that keys receipts and idempotency keys.")]
-    dispatch: Annotated[int, Field(description="Goes up at each retry; an older dispatch is ignored.")]
+    id: Annotated[int, Meta(description="The email's ledger row.")]
+    import_id: Annotated[str, Meta(description="The UUID that keys receipts and idempotency keys.")]
+    dispatch: Annotated[int, Meta(description="Goes up at each retry; an older dispatch is ignored.")]
 
 
-@dataclass(slots=True)
 class ParsedEmail(EmailRef):
     """An email with all of its records. Of two emails, the older has the lower (arrived_at, id)."""
 
     arrived_at: datetime
     eml: EmlFields
     tables: list[Table]
-    notes: Annotated[list[str], Field(description="What was passed over, such as a logo or another sheet.")]
+    notes: Annotated[list[str], Meta(description="What was passed over, such as a logo or another sheet.")]

@@ -249,11 +249,11 @@ class Intake:
             )
             self.release(batch)
             given = {arrival.uidl: arrival for arrival in batch}
-            await self.fail([(entry, failure) for entry in entries if (failure := given[entry.uidl].failure)])
-            opened: list[EmailRef] = [entry for entry in entries if given[entry.uidl].state == "open"]
+            await self.fail([(email, failure) for uidl, email in entries.items() if (failure := given[uidl].failure)])
+            opened = [email for uidl, email in entries.items() if given[uidl].state == "open"]
             if opened:
                 try:
-                    await self._publish(EmailMatched.model_construct(reader=name, emails=opened))
+                    await self._publish(EmailMatched(reader=name, emails=opened))
                 except Outage as outage:
                     raise Unpublished(str(outage), outage.retry_after) from None
         metrics.EMAILS.add(len(opened), {"reader": name, "outcome": "matched"})

@@ -6,11 +6,18 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar, cast
 
 from opentelemetry.trace import SpanKind
-from pydantic import ValidationError
 
 from mailferry.broker.rabbit import Delivery
 from mailferry.broker.topology import dead_letter_queue, work_queue
-from mailferry.contracts.events import EmailFailed, EmailMatched, FailedEmail, RecordsParsed, RecordsWritten, Stage
+from mailferry.contracts.events import (
+    EmailFailed,
+    EmailMatched,
+    FailedEmail,
+    RecordsParsed,
+    RecordsWritten,
+    Stage,
+    Unreadable,
+)
 from mailferry.contracts.records import EmailRef
 from mailferry.errors import BadEmail, ConfigError, Outage
 from mailferry.stages.member import Member
@@ -62,8 +69,8 @@ async def consume(
     async def on_delivery(delivery: Delivery) -> bool:
         began = time.monotonic()
         try:
-            batch = cast(Batch, contract.model_validate_json(delivery.body))
-        except ValidationError:
+            batch = cast(Batch, contract.from_json(delivery.body))
+        except Unreadable:
             return False  # the acknowledger keeps it as a dead letter
         attributes: dict[str, str | int] = {
             "messaging.system": "rabbitmq",

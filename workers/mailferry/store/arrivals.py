@@ -49,11 +49,6 @@ class Progress:
     gaps: list[int]
 
 
-@dataclass(slots=True)
-class Entry(EmailRef):
-    uidl: str
-
-
 def _among(uids: bool) -> str:
     """Matches a list of identities in $3 by way of the index that holds them."""
     return "uid = ANY($3::text[]::bigint[])" if uids else "uid IS NULL AND uidl = ANY($3::text[])"
@@ -167,8 +162,8 @@ async def enter(
     progress: Progress | None,
     writers: Sequence[str],
     traceparent: str | None,
-) -> list[Entry]:
-    """Stores rows and originals and moves the scan mark. Returns the rows that now await their source or the parser.
+) -> dict[str, EmailRef]:
+    """Stores rows and originals and moves the scan mark. Returns, by uidl, those awaiting source or parser.
 
     It is one statement, not a transaction, so that a poller suspended half way holds no lock against its successor.
     """
@@ -184,7 +179,7 @@ async def enter(
         raise Superseded
     if progress:
         scan.scan_mark, scan.gaps = progress.scan_mark, progress.gaps
-    return [Entry(*row) for row in rows if row[0] is not None]
+    return {uidl: EmailRef(id_, import_id, dispatch) for id_, import_id, dispatch, uidl in rows if id_ is not None}
 
 
 def _columns(arrivals: Sequence[Arrival], returning: dict[str, tuple[int, bool]]) -> list[Sequence[object]]:

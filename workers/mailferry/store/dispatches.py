@@ -4,7 +4,6 @@ Every change compares the dispatch number, so that a stale message cannot undo w
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
@@ -127,7 +126,6 @@ async def skip(database: Database, reader: str, skipped: Sequence[tuple[EmailRef
     )  # fmt: skip
 
 
-@dataclass(slots=True)
 class Redispatch(EmailRef):
     reader: str
     stage: str

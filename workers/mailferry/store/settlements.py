@@ -4,13 +4,11 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from pydantic import TypeAdapter
+from msgspec import json
 
-from mailferry.contracts.events import RecordsWritten, Summary, WrittenEmail
+from mailferry.contracts.events import RecordsWritten, WrittenEmail
 from mailferry.contracts.records import EmailRef
 from mailferry.store.database import Connection, Database, few_rows
-
-SUMMARY = TypeAdapter(Summary)
 
 HOLDS_POSITION = "state IN ('waiting', 'open', 'failed') AND NOT moved"
 
@@ -93,7 +91,7 @@ def _report(event: RecordsWritten, emails: Sequence[WrittenEmail]) -> tuple[obje
         [email.id for email in emails],
         [email.import_id for email in emails],
         [email.records for email in emails],
-        [SUMMARY.dump_json(email.summary).decode() for email in emails],
+        [json.encode(email.summary).decode() for email in emails],
         event.parsed_at,
         event.written_at,
     )

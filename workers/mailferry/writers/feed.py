@@ -5,8 +5,9 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import lru_cache
+
+from msgspec.structs import replace
 
 from mailferry.config.reading import Reading
 from mailferry.config.writers import WriterOptions

@@ -59,7 +59,7 @@ class Acknowledger:
         self._count(name, unsettled, sum(records[email.id] for email in unsettled), position)
         # Emails confirmed before are announced too: this may be a redelivery after a crash at this very point.
         acknowledged = [AcknowledgedEmail(**email.identity(), records=records[email.id]) for email in emails]
-        event = EmailAcknowledged.model_construct(reader=name, position=position, emails=acknowledged)
+        event = EmailAcknowledged(reader=name, position=position, emails=acknowledged)
         await patiently(lambda: self._member.broker.announce(event))  # the rescuer does not retry settled emails
 
     async def _act_on(self, name: str, emails: list[Located]) -> dict[int, int | None]:

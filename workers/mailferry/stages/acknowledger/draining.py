@@ -26,11 +26,11 @@ async def drain_dead_letters(member: Member, on_recorded: Callable[[], None]) ->
 async def _record(member: Member, stage: Stage, delivery: Delivery) -> None:
     try:
         if "x-death" in delivery.headers:  # RabbitMQ gave up on a whole batch, of which one email at most is to blame
-            batch = CONTRACTS[stage].model_validate_json(delivery.body)
+            batch = CONTRACTS[stage].from_json(delivery.body)
             cause = f"the {stage} gave it up, or stopped {DELIVERY_LIMIT + 1} times with it in hand"
             failed = EmailFailed(reader=batch.reader, emails=await suspect(member, stage, batch, cause))
         else:
-            failed = EmailFailed.model_validate_json(delivery.body)
+            failed = EmailFailed.from_json(delivery.body)
         await dead_letters.record(member.database, failed)
     except Outage:
         raise

@@ -64,7 +64,7 @@ def parse(job: Job, turn_to: Callable[[int], None]) -> Iterator[Output]:
             output.failed.append((EmailRef(*original[:3]), _verdict(error, job.reader)))
         if size >= _MESSAGE_BYTES or place == len(job.emails) - 1:
             if inline or output.parcels:
-                output.message = RecordsParsed.model_construct(
+                output.message = RecordsParsed(
                     reader=job.name,
                     parsed_at=datetime.now(UTC),
                     emails=inline,

@@ -6,16 +6,16 @@ from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime, timedelta
 
+from msgspec import json
 from opentelemetry.trace import SpanKind
 
 from mailferry.broker.topology import work_queue
-from mailferry.contracts.events import EmailMatched, Event, RecordsWritten, WrittenEmail
+from mailferry.contracts.events import EmailMatched, Event, RecordsWritten, Summary, WrittenEmail
 from mailferry.contracts.records import EmailRef
 from mailferry.sources.intake import batches
 from mailferry.stages.member import Member
 from mailferry.store import dispatches
 from mailferry.store.dispatches import Redispatch
-from mailferry.store.settlements import SUMMARY
 from mailferry.telemetry.tracing import context_of, span
 
 log = logging.getLogger(__name__)
@@ -81,6 +81,6 @@ def _event(batch: list[Redispatch]) -> Event:
         written_at=first.written_at,
         writers=sorted({writer for email in batch for writer in email.writers}),
         emails=[
-            WrittenEmail(e.id, e.import_id, e.dispatch, e.records, SUMMARY.validate_json(e.summary)) for e in batch
+            WrittenEmail(e.id, e.import_id, e.dispatch, e.records, json.decode(e.summary, type=Summary)) for e in batch
         ],
     )

@@ -76,7 +76,7 @@ class WriterStage:
                     emails = [email for email in emails if email.id not in refused]
                 written_by.append(writer.name)
         if emails:
-            written = RecordsWritten.model_construct(
+            written = RecordsWritten(
                 reader=name,
                 parsed_at=batch.parsed_at,
                 written_at=datetime.now(UTC),

@@ -3,12 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from io import BytesIO
 from itertools import count
 from pathlib import Path, PurePosixPath
 
 import pybase64
+from msgspec.structs import replace
 
 from mailferry.contracts.records import ParsedEmail, Table
 from mailferry.contracts.rows import decode_rows, encode_cell
