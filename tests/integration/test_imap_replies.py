@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mailferry.extract.headers import part_name
+from mailferry.extract.header_text import file_name
 from mailferry.sources.imap.protocol import ImapProtocol, Line
 from mailferry.sources.imap.structure import leaves
 from mailferry.sources.imap.syntax import fetched, uid_sets
@@ -25,7 +25,7 @@ def leaves_by_imapclient(part):
     disposition = part[9 if kind.startswith("text/") else 8]
     pairs = (*(part[2] or ()), *((disposition and disposition[1]) or ()))
     names = {key.lower(): value for key, value in zip(pairs[::2], pairs[1::2], strict=True) if b"name" in key.lower()}
-    return [(kind, part_name(names) if names else "")]
+    return [(kind, file_name({key.decode("latin-1"): value.decode("latin-1") for key, value in names.items()}))]
 
 
 async def replies(mailbox, items):
@@ -78,7 +78,7 @@ async def test_public_emails_are_described_alike(mailbox):
         b'("text" "csv" NIL NIL NIL "7bit" 5 1 NIL "attachment; filename=a.csv" NIL NIL)',
         b'(("text" "plain" NIL NIL NIL "7bit" 5 1 NIL NIL NIL NIL)("text" "csv"',
         b"()",
-        None,
+        b"",
     ],
 )
 def test_a_doubtful_structure_is_not_trusted(structure):
@@ -94,3 +94,13 @@ def test_commands_stay_under_the_servers_limits():
     sets = list(uid_sets(range(4_000_000_000, 4_000_004_000, 2)))
     assert max(map(len, sets)) < 8000
     assert sum(len(each.split(",")) for each in sets) == 2000
+
+
+def test_replies_of_one_shape_keep_their_own_values():
+    reply = '1 FETCH (UID {} BODYSTRUCTURE ("text" "{}" ("{}" "{}") NIL NIL "7bit" 5 1 NIL NIL) RFC822.SIZE {} X {})'
+    values = [(1, "csv", "name", "a.csv", 100, "abc"), (2, "xml", "kind", "b.pdf", 205, "NIL")]
+    found = fetched(Line(reply.format(*each).encode(), []) for each in values)
+    assert [(leaves(items[b"BODYSTRUCTURE"]), items[b"RFC822.SIZE"], items[b"X"]) for items in found.values()] == [
+        ([("text/csv", "a.csv")], b"100", b"abc"),
+        ([("text/xml", "")], b"205", None),
+    ]

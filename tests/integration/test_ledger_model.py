@@ -21,6 +21,7 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from msgspec import structs
 
 from mailferry.contracts.events import EmailFailed, RecordsWritten, Summary, WrittenEmail
 from mailferry.contracts.records import EmailRef
@@ -144,7 +145,7 @@ class Ledger(RuleBasedStateMachine):
         arrival = Arrival(str(uid), "", "", "", NOW, 16, uid)
         content = self.folder.get(uid, b"")
         downloaded = {"state": "open", "original": content, "sha256": hashlib.sha256(content).digest()}
-        return arrival if withheld else replace(arrival, **downloaded)
+        return arrival if withheld else structs.replace(arrival, **downloaded)
 
     def _admit(self, arrival, waited, sent):
         content = self.folder[arrival.uid]

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mailferry.extract.headers import part_name, read_envelope
+from mailferry.extract.header_text import file_name
+from mailferry.extract.headers import read_envelope
 from tests.unit.extract.mail_samples import HEADER, TEXT, attachment, extract, mail, records
 
 
@@ -92,9 +93,9 @@ def test_file_names_are_decoded(written, name):
 
 
 def test_a_name_from_the_server_is_decoded_like_one_from_the_email():
-    assert part_name({b"name": b"x", b"filename*0*": b"utf-8''caf%C3", b"filename*1*": b"%A9.csv"}) == "café.csv"
-    assert part_name({b"name": b"=?utf-8?Q?caf=C3=A9.csv?="}) == "café.csv"
-    assert part_name({b"charset": b"utf-8"}) == ""
+    assert file_name({"name": "x", "filename*0*": "utf-8''caf%C3", "filename*1*": "%A9.csv"}) == "café.csv"
+    assert file_name({"name": "=?utf-8?Q?caf=C3=A9.csv?="}) == "café.csv"
+    assert file_name({"charset": "utf-8"}) == ""
 
 
 def test_only_the_header_block_is_searched():

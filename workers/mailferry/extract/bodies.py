@@ -1,8 +1,9 @@
 """An email's body: as it was sent, and as plain text."""
 
 import re
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from mailferry.extract.header_text import storable
 from mailferry.extract.html import parse_html
@@ -21,8 +22,7 @@ _BLOCKS = {
 }
 
 
-@dataclass(slots=True)
-class Passage:
+class Passage(Struct):
     text: str
     html: bool
     alternative: bool

@@ -3,9 +3,10 @@
 import codecs
 import re
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Generic, TypeVar, cast
+
+from msgspec import Struct, field
 
 from mailferry.config.reading import Reading
 from mailferry.contracts.records import EmlFields, RecordKind, Table
@@ -27,8 +28,7 @@ _NAMES_SHOWN = 5
 Eml_co = TypeVar("Eml_co", bound=EmlFields | None, covariant=True)
 
 
-@dataclass(slots=True)
-class Extracted(Generic[Eml_co]):
+class Extracted(Struct, Generic[Eml_co]):
     eml: Eml_co
     """None for a bare file."""
     tables: list[Table] = field(default_factory=list)
@@ -147,8 +147,7 @@ def _extract_bare(name: str, data: bytes, reading: Reading) -> AnyExtraction:
     return result
 
 
-@dataclass(slots=True)
-class _Collector:
+class _Collector(Struct):
     result: AnyExtraction
     reading: Reading
     sender: tuple[str, str]

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mailferry.config.reading import Reading
 from mailferry.contracts.records import FieldType, Table
@@ -20,16 +21,14 @@ __all__ = ["FileRecords", "NotData", "SetAsideRow", "is_workbook", "read_file"]
 _ESCAPE_OR_ACCENTED = re.compile(r"\\.|(\w[\u0300-\u036f\u3099\u309a]+)")
 
 
-@dataclass(slots=True)
-class SetAsideRow:
+class SetAsideRow(Struct):
     attachment: str
     row_number: int
     reason: str
     cells: list[str]
 
 
-@dataclass(slots=True)
-class FileRecords:
+class FileRecords(Struct):
     table: Table
     notes: list[str]
     set_aside: list[SetAsideRow]

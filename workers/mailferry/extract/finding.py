@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from functools import partial
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from mailferry.errors import BadEmail
 from mailferry.extract.containers import Unopenable, open_container
@@ -35,8 +37,7 @@ Filter = Callable[[str], bool] | None
 Content = Callable[[], tuple[bytes, bool]]
 
 
-@dataclass(slots=True)
-class File:
+class File(Struct):
     label: Label
     data: bytes
     sound: bool
@@ -62,8 +63,7 @@ def looks_like_email(data: bytes) -> bool:
     return len(names) >= 3 or b"content-type" in names or names >= {b"from", b"subject"}
 
 
-@dataclass(slots=True)
-class Search:
+class Search(Struct):
     """One pass over one email. Files are decoded one at a time, and only if they are wanted or may hold one that is."""
 
     allowance: Allowance
@@ -138,7 +138,7 @@ class Search:
         if self.unopened and wanted is None:
             return None
         name = name_for_unnamed(label.content_type)
-        return label._replace(name=name) if name else None
+        return replace(label, name=name) if name else None
 
     def _in_bodies(self, email: Email, wanted: Filter, depth: int, subject: str) -> Iterator[File]:
         """An email without attachments may have its file uuencoded in the text, or have lost its structure."""

@@ -1,10 +1,11 @@
 """Header blocks: where one ends, its fields, and the envelope that the filters look at."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from mailferry.extract.addresses import NOBODY, mailboxes
-from mailferry.extract.header_text import file_name, header_text, plain_text
+from mailferry.extract.header_text import header_text, plain_text
 
 _LINE_FEED = 10
 _TIDY_BLOCK = re.compile(rb"((?>[\w-]++:.*+\n(?>[ \t].*+\n)*+)*+)\r?\n")
@@ -15,8 +16,7 @@ _PARAMETER_START = re.compile(rb"[\w*-]++=")
 _PREFIX = re.compile(rb"(?:\xef\xbb\xbf)?[\r\n]*+(?:>?From (?![ \t]*+:).*+\n)?")
 
 
-@dataclass(slots=True)
-class Envelope:
+class Envelope(Struct):
     name: str
     address: str
     from_address: str
@@ -27,11 +27,6 @@ class Envelope:
 def read_envelope(header: bytes) -> Envelope:
     """Who sent an email and about what, from the whole email or any of its header lines."""
     return envelope_of(fields_of(_header_of(header)))
-
-
-def part_name(parameters: dict[bytes, bytes]) -> str:
-    """The file name among a part's type and disposition parameters, as IMAP's BODYSTRUCTURE gives them."""
-    return file_name({key.decode("latin-1"): value.decode("latin-1") for key, value in parameters.items()})
 
 
 def envelope_of(fields: dict[str, str]) -> Envelope:

@@ -1,6 +1,6 @@
 """What one email may still unpack."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from mailferry.config.reading import Limits
 from mailferry.errors import BadEmail
@@ -11,8 +11,7 @@ def over_limit(limit: str, fault: str, *, settable: bool = True) -> BadEmail:
     return BadEmail(f"limit_{limit}", f"the email is past a limit: {fault}. {step}")
 
 
-@dataclass(slots=True)
-class Allowance:
+class Allowance(Struct):
     """Shared by all of an email's containers, so that many small bombs count as one large one."""
 
     limits: Limits

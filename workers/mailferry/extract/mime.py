@@ -4,10 +4,12 @@ No library does this job: the standard one is slow and cannot give an attached e
 cannot tell a truncated email from a whole one.
 """
 
+import os
 import re
-from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from mailferry.config.reading import Limits
 from mailferry.extract.header_text import file_name, parameter_text, parameters
@@ -22,10 +24,13 @@ _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+", re.ASCII)
 _WORD = re.compile(r"[\w.:-]+", re.ASCII)
 _DELIMITER_END = re.compile(rb"(--)(?![\w-]).*\n?|[ \t\r]*+(?:\n|\Z)")
 _NAMED_PART = re.compile(rb"\bfilename[*\d]*+=|;\s*+name[*\d]*+=", re.IGNORECASE)
+_PLAIN_NAME = re.compile(rb'name="([\w.-]++(?> [\w.-]++)*+)"')
+_STAND_IN = os.urandom(8).hex()  # which no sender can know
+_NAMED_STAND_IN = f'name="{_STAND_IN}"'.encode()
 _VISIBLE = re.compile(rb"\S")
 
 
-class Label(NamedTuple):
+class Label(Struct, frozen=True):
     """What a part's headers say about it."""
 
     content_type: str = ""
@@ -37,8 +42,7 @@ class Label(NamedTuple):
     delete_space: bool = False
 
 
-@dataclass(slots=True)
-class Part:
+class Part(Struct):
     label: Label
     encoded: memoryview
     alternative: bool
@@ -49,8 +53,7 @@ class Part:
         return decode_content(self.encoded, self.label.encoding)
 
 
-@dataclass(slots=True)
-class Email:
+class Email(Struct):
     raw: bytes
     header: str
     fields: dict[str, str]
@@ -98,8 +101,7 @@ def _split(
         return True
     for part_start, part_end in spans:
         block, body = split_header(raw, part_start, part_end)
-        read = _remembered_label if len(block) <= _LONGEST_REMEMBERED else _part_label
-        part_label, inner_boundary = read(block, default_type)
+        part_label, inner_boundary = _recall_label(block, default_type)
         if inner_boundary:
             # Senders forget to close an inner multipart; the outer one's next delimiter shows where it ends.
             _split(email, part_label, inner_boundary, body, part_end, alternative, depth + 1, limits)
@@ -141,7 +143,7 @@ def _add_leaf(email: Email, label: Label, start: int, end: int, alternative: boo
     if label.content_type.startswith("multipart/") and not label.name:
         email.doubt = "it declares several parts but its boundary marks none"
         email.hides_a_file |= _NAMED_PART.search(email.raw, start, end) is not None
-        label = label._replace(content_type="text/plain")
+        label = replace(label, content_type="text/plain")
     is_body = not label.name and label.content_type in _BODY_TYPES and label.disposition != "attachment"
     part = Part(label, memoryview(email.raw)[start:end], alternative, is_body)
     email.parts.append(part)
@@ -160,6 +162,17 @@ def _part_label(block: bytes, default_type: str) -> tuple[Label, bytes]:
 
 
 _remembered_label = lru_cache(maxsize=512)(_part_label)
+
+
+def _recall_label(block: bytes, default_type: str) -> tuple[Label, bytes]:
+    """As _part_label. The parts of one program's emails mostly differ in nothing but a file's name."""
+    if len(block) > _LONGEST_REMEMBERED:
+        return _part_label(block, default_type)
+    if named := _PLAIN_NAME.search(block):
+        label, boundary = _remembered_label(block.replace(named[0], _NAMED_STAND_IN), default_type)
+        if label.name == _STAND_IN:
+            return replace(label, name=named[1].decode()), boundary
+    return _remembered_label(block, default_type)
 
 
 def _read_label(fields: dict[str, str], default_type: str) -> tuple[Label, bytes]:

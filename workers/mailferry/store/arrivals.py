@@ -8,6 +8,8 @@ from functools import cache
 from itertools import accumulate
 from typing import Literal
 
+from msgspec import Struct
+
 from mailferry.contracts.records import EmailRef
 from mailferry.errors import BadEmail
 from mailferry.store.database import Database
@@ -17,8 +19,7 @@ from mailferry.store.readers import FENCE, Scan, Superseded
 RESTORE_TIME = timedelta(days=1)
 
 
-@dataclass(slots=True)
-class Arrival:
+class Arrival(Struct):
     """An email that a source found. It is `open` once `keep` has its content."""
 
     uidl: str

@@ -2,9 +2,10 @@
 
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import compress, count
+
+from msgspec import Struct, field
 
 from mailferry.contracts.records import EML_FIELD_NAMES
 from mailferry.contracts.rows import encode_columns, encode_rows
@@ -20,8 +21,7 @@ class NotData(BadEmail):
     """The content is no data format at all."""
 
 
-@dataclass(slots=True)
-class Fault:
+class Fault(Struct):
     """Why a row is bad. Without a column, the row has the wrong shape and `cells` holds it as it came."""
 
     reason: str
@@ -29,8 +29,7 @@ class Fault:
     cells: list[str] | None = None
 
 
-@dataclass(slots=True)
-class Block:
+class Block(Struct):
     rows: bytes
     numbers: Sequence[int]
     """Each row's number in the file."""
@@ -51,8 +50,7 @@ class Block:
         return [cells[index::width] for index in range(width)]
 
 
-@dataclass(slots=True)
-class Grid:
+class Grid(Struct):
     headings: tuple[str, ...]
     blocks: list[Block]
     notes: list[str] = field(default_factory=list)

@@ -3,9 +3,10 @@
 import re
 from collections.abc import AsyncIterator, Container, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
+
+from msgspec import Struct
 
 from mailferry.config.readers import Reader
 from mailferry.errors import Outage
@@ -24,8 +25,7 @@ _STILL_SCANNING = "the provider is still scanning the email's attachments"
 _ESSENTIALS = "FLAGS INTERNALDATE RFC822.SIZE"
 
 
-@dataclass(slots=True)
-class Described:
+class Described(Struct):
     email: Arrival
     uid: int
     read: bool = False

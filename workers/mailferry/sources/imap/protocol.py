@@ -9,13 +9,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from aioimaplib.aioimaplib import Command, IMAP4ClientProtocol
+from msgspec import Struct
 
 _LITERAL_SIZE = re.compile(rb"\{(\d+)\}")
 _DATA = re.compile(rb"\* (?!(?:OK|NO|BAD|BYE) )", re.IGNORECASE)  # a status response is free text, with no literals
 _LONGEST_LINE = 100_000_000  # a SEARCH reply for ten million emails
 
 
-class Line(NamedTuple):
+class Line(Struct, gc=False):
     """An untagged response. Each literal's `{size}` stays in the text, and its bytes are in `literals`."""
 
     text: bytes

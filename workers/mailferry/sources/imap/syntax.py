@@ -1,11 +1,12 @@
 """Reading and writing IMAP's values (RFC 3501, section 9)."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
-from typing import Any
+from string import ascii_letters, digits
+from typing import Any, TypeVar
 
 from mailferry.sources.imap.protocol import Line
 
@@ -31,6 +32,22 @@ _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct",
 MOST_UIDS = 1000
 """That every server allows in one command."""
 _MOST_RANGES = 300  # keeps a command under 8 kB
+
+
+Layout = TypeVar("Layout")
+
+_FREE = (ascii_letters + digits).encode().translate(None, b"NIL")
+_MASK = bytes.maketrans(_FREE, b"0" * len(_FREE))
+_LONGEST_REMEMBERED = 2000
+
+
+def by_shape(find_layout: Callable[[bytes], Layout]) -> Callable[[bytes], Layout]:
+    """Remembers where things lie in a text. Replies about one program's emails differ only in letters and digits.
+
+    `find_layout` sees all of those as zeros, apart from the letters of NIL.
+    """
+    remembered = lru_cache(512)(find_layout)
+    return lambda text: (remembered if len(text) <= _LONGEST_REMEMBERED else find_layout)(text.translate(_MASK))
 
 
 def unquoted(string: bytes) -> bytes:
@@ -67,11 +84,17 @@ def fetched(lines: Iterable[Line]) -> dict[int, dict[bytes, Any]]:
     emails: dict[int, dict[bytes, Any]] = {}
     for line in lines:
         if opening := _FETCH.match(line.text):
-            literals = iter(line.literals)
-            items = {name.upper(): _value(text, literals) for name, text in _ITEMS.findall(line.text, opening.end())}
+            text, literals, items = line.text[opening.end() :], iter(line.literals), {}
+            for name, value in _item_places(text):
+                items[text[name].upper()] = _value(text[value], literals)
             if uid := items.get(b"UID"):
-                emails.setdefault(int(uid), {}).update(items)
+                emails.setdefault(int(uid), items).update(items)
     return emails
+
+
+@by_shape
+def _item_places(text: bytes) -> list[tuple[slice, slice]]:
+    return [(slice(*item.span(1)), slice(*item.span(2))) for item in _ITEMS.finditer(text)]
 
 
 @lru_cache(256)

@@ -7,12 +7,13 @@ import resource
 import signal
 import struct
 import sys
-from collections.abc import Callable
+from time import monotonic
 
 from mailferry.stages.parser.parsing import Job, parse
 from mailferry.stages.runtime import tune_for_batches
 
 NUMBER = struct.Struct("Q")
+_GRACE = 0.01  # seconds by which an alarm may be late, so that quick emails can share one
 
 
 def main(progress_descriptor: int) -> None:
@@ -28,8 +29,9 @@ def main(progress_descriptor: int) -> None:
     while jobs.read(NUMBER.size):
         job: Job = pickle.load(jobs)
         _cap_memory(job.reader.limits.parse_memory)
-        for output in parse(job, _timekeeper(job, progress)):
-            signal.setitimer(signal.ITIMER_REAL, 0)
+        clocks = _Clocks(job, progress)
+        for output in parse(job, clocks.turn_to):
+            clocks.stop()
             frame = pickle.dumps(output)
             outputs.write(NUMBER.pack(len(frame)))
             outputs.write(frame)
@@ -38,17 +40,28 @@ def main(progress_descriptor: int) -> None:
         del job
 
 
-def _timekeeper(job: Job, progress: mmap.mmap) -> Callable[[int], None]:
+class _Clocks:
     """Tells the parent which email is in hand, and runs that email's clock. SIGALRM kills, even inside C code."""
-    left, in_hand = [job.reader.limits.parse_time] * (len(job.emails) + 1), -1  # the extra one stands for no email
 
-    def turn_to(place: int) -> None:
-        nonlocal in_hand
-        if place != in_hand:
-            NUMBER.pack_into(progress, 0, place)
-            left[in_hand], in_hand = signal.setitimer(signal.ITIMER_REAL, left[place])[0], place
+    def __init__(self, job: Job, progress: mmap.mmap) -> None:
+        self._progress = progress
+        self._left = [job.reader.limits.parse_time] * (len(job.emails) + 1)  # the extra one stands for no email
+        self._in_hand = -1
+        self._due = self._alarm = 0.0
 
-    return turn_to
+    def turn_to(self, place: int) -> None:
+        NUMBER.pack_into(self._progress, 0, place)
+        now = monotonic()
+        self._left[self._in_hand], self._in_hand = self._due - now, place
+        self._due = due = now + self._left[place]
+        if not due <= self._alarm <= due + _GRACE:
+            self._alarm = due + _GRACE
+            signal.setitimer(signal.ITIMER_REAL, max(self._alarm - now, _GRACE))
+
+    def stop(self) -> None:
+        """Between two emails."""
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        self._alarm = 0
 
 
 def _cap_memory(limit: int) -> None:

@@ -82,7 +82,9 @@ def _steps(
         if content is None:
             advice = "Replay it to download it again."
             raise BadEmail("original_missing", f"the ledger has no original of this email. {advice}")
-        email = parse_email(parcels.decompress(content), reader.limits)
+        raw = parcels.decompress(content)
+        yield 0
+        email = parse_email(raw, reader.limits)
         yield 0
         state, hash_files = read_state(job.name, uidvalidity, uidl), reader.skip_resent_within is not None
         outcomes[place] = yield from extraction_steps(email, reader, uidl, state, kinds, hash_files)
