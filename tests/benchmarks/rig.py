@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import psycopg
@@ -99,10 +100,11 @@ class Rig:
                 revealed_at, unannounced = time.time(), 0
                 cpu = self.cpu_seconds(run.pid)
                 # The position moves after the emails are marked read, and is far cheaper to watch than their flags.
-                while int((now := ledger.pgconn.exec_prepared(b"progress", None)).get_value(0, 0)) < workload.emails:
+                progress = partial(ledger.pgconn.exec_prepared, b"progress", None)
+                while left := workload.emails - int((now := progress()).get_value(0, 0)):
                     assert time.perf_counter() < began + 300 and run.poll() is None, site.log()
                     unannounced = unannounced or max(float(now.get_value(0, 1)) - revealed_at, 0)
-                    time.sleep(0.01)
+                    time.sleep(0.005 + min(left / 200_000, 0.05))  # seldom at first, as looking takes CPU too
                 seconds = time.perf_counter() - began
             cpu = self.cpu_seconds(run.pid) - cpu
             peak, (sizes,) = peak_megabytes(run.pid), site.sql(_SIZES)

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -11,6 +12,7 @@ from mailferry.errors import Outage
 from mailferry.store import accounts
 from mailferry.store.database import Database
 
+_LONGEST_HUSH = 5
 MOST_WORKING = 3
 RESERVED_SLOT = 0
 """Only acknowledgers may take it, so that a busy poller cannot keep them out."""
@@ -84,8 +86,22 @@ class Allowance:
         return await accounts.has_rival(self._standing.database, self._standing.worker)
 
     async def respect_pause(self) -> None:
-        if self._standing and (left := await accounts.pause_left(self._standing.database, self._server.account)):
-            raise Throttled(f"{self._server.host} asked for a pause, of which {left:.0f} s are left.", left)
+        while self._standing:
+            left, hushed = await accounts.pauses(self._standing.database, self._server.account)
+            if left:
+                raise Throttled(f"{self._server.host} asked for a pause, of which {left:.0f} s are left.", left)
+            if self.acknowledges or not hushed:
+                return
+            await asyncio.sleep(0.03)
+
+    @asynccontextmanager
+    async def hushing_pollers(self) -> AsyncIterator[None]:
+        """After a failure the hush is left to run out."""
+        if self._standing:
+            await accounts.hush(self._standing.database, self._server.account, _LONGEST_HUSH)
+        yield
+        if self._standing:
+            await accounts.hush(self._standing.database, self._server.account, 0)
 
     async def pause(self, throttled: Throttled) -> None:
         if self._standing:

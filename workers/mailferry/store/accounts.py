@@ -39,11 +39,27 @@ async def pause(database: Database, account: str, seconds: float) -> None:
     )  # fmt: skip
 
 
-async def pause_left(database: Database, account: str) -> float:
-    seconds: float | None = await database.value(
-        "SELECT extract(epoch FROM paused_until - now())::float8 FROM mailferry.accounts WHERE name = $1", account
+async def hush(database: Database, account: str, seconds: float) -> None:
+    """Zero ends it."""
+    await database.execute(
+        """
+        INSERT INTO mailferry.accounts (name, hushed_until) VALUES ($1, now() + make_interval(secs => $2))
+        ON CONFLICT (name) DO UPDATE SET hushed_until = excluded.hushed_until
+        """,
+        account, seconds,
+    )  # fmt: skip
+
+
+async def pauses(database: Database, account: str) -> tuple[float, bool]:
+    """The seconds left of a pause that the server asked for, and whether the account is hushed."""
+    rows = await database.fetch(
+        """
+        SELECT greatest(extract(epoch FROM paused_until - now())::float8, 0), (hushed_until > now()) IS TRUE
+        FROM mailferry.accounts WHERE name = $1
+        """,
+        account,
     )
-    return max(seconds or 0, 0)
+    return (rows[0][0], rows[0][1]) if rows else (0, False)
 
 
 async def has_rival(database: Database, worker: str) -> bool:

@@ -21,6 +21,8 @@ from mailferry.store.readers import Start
 
 log = logging.getLogger(__name__)
 
+_BURST = 200  # emails in one action, at which the poller is probably still fetching
+
 
 class ImapSource:
     def __init__(self, name: str, reader: Reader, account: ImapAccount) -> None:
@@ -28,6 +30,8 @@ class ImapSource:
         self._reader = reader
         self._account = account
         self._folders: Folders | None = None
+        self._opened_through = 0, 0
+        """The UIDVALIDITY and highest UID at the last `_open_alone`."""
         self._in_backlog, self._backlog_over = asyncio.Event(), asyncio.Event()
 
     async def starting_point(self, start: Literal["now", "beginning"] | None = None) -> Start:
@@ -101,6 +105,8 @@ class ImapSource:
         if not uidls or not (mark_read or delete or action.move_to):
             return True
         uids = sorted(set(map(int, uidls)))
+        if len(uids) >= _BURST and (uidvalidity or 0, uids[-1]) > self._opened_through:
+            await self._open_alone()
         async with self._connected() as (connection, folders):
             folder = folders.require(self._reader.folder).on_server
             same_numbering = connection.selected and connection.selected.uidvalidity == uidvalidity
@@ -117,6 +123,12 @@ class ImapSource:
             elif delete:
                 await actions.expunge(connection, uids)
         return True
+
+    async def _open_alone(self) -> None:
+        """Opening a maildir for writing renames every new email's file, and meanwhile each FETCH lists it over and over."""
+        async with self._account.allowance.hushing_pollers(), self._connected() as (connection, folders):
+            selected = await connection.select(folders.require(self._reader.folder).on_server, writable=True)
+        self._opened_through = selected.uidvalidity, selected.highest_uid
 
     async def preview(self) -> AsyncIterator[Previewed]:
         since = (datetime.now(UTC) - timedelta(seconds=self._reader.preview_window)).date()
