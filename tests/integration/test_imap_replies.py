@@ -4,6 +4,8 @@ import asyncio
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from mailferry.extract.header_text import file_name
 from mailferry.sources.imap.protocol import ImapProtocol, Line
@@ -104,3 +106,31 @@ def test_replies_of_one_shape_keep_their_own_values():
         ([("text/csv", "a.csv")], b"100", b"abc"),
         ([("text/xml", "")], b"205", None),
     ]
+
+
+RESPONSES = [
+    b"* 1 FETCH (UID 1 BODY[] {9}\r\n* 2 )\r\n\r\n)\r\n",
+    b"* 2 FETCH (BODY[] {0}\r\n UID 2)\r\n",
+    b'* 3 FETCH (BODY[1] {1}\r\n) X ("a" {3}\r\n{1}))\r\n',
+    b'* 4 FETCH (X "{4}" BODY[] {2}\r\nhi)\r\n',
+    b"* 5 FETCH (FLAGS (\\Seen))\r\n",
+    b"* 6 fetch (BODY[] {2}\nhi)\n",
+    b"* 7 FETCH (X {22}\r\n* 8 FETCH (FLAGS ())\r\n)\r\n",
+    b"* OK a quota of {5}\r\n",
+]
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.sampled_from(RESPONSES), max_size=8), st.integers(2, 200))
+def test_responses_are_the_same_however_they_are_cut_up(responses, size):
+    async def received(size):
+        protocol, wire, lines = ImapProtocol(30), b"* OK ready\r\n" + b"".join(responses), []
+        protocol.on_idle_line = lines.append
+        for start in range(0, len(wire), size):
+            protocol.data_received(wire[start : start + size])
+        return lines
+
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        bytewise, in_pieces = runner.run(received(1)), runner.run(received(size))
+    assert in_pieces == bytewise
+    assert len(bytewise) == len(responses)

@@ -70,12 +70,12 @@ def replay(postgres_url: str):
     import io
 
     import asyncpg
-    import zstandard
+    import lz4.frame
 
     async def load():
         ledger, rows = await asyncpg.connect(postgres_url), []
         for (content,) in await ledger.fetch("SELECT content FROM failed"):
-            for part in email.message_from_bytes(zstandard.decompress(content)).walk():
+            for part in email.message_from_bytes(lz4.frame.decompress(content)).walk():
                 if part.get_filename():
                     rows += list(csv.reader(io.StringIO(part.get_payload(decode=True).decode(), newline="")))[1:]
         async with ledger.transaction():

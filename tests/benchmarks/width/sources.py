@@ -6,10 +6,10 @@ import poplib
 import uuid
 
 import aio_pika
-import zstandard
 from yarl import URL
 
 from mailferry.config.file import ConfigFile
+from mailferry.contracts.parcels import compress, decompress
 from mailferry.sources.intake import Intake, batches
 from mailferry.sources.registry import Sources
 from mailferry.store import readers
@@ -21,10 +21,9 @@ BATCH = 500
 
 
 async def keep(ledger, emails) -> None:
-    compressor = zstandard.ZstdCompressor(level=1)
     async with ledger.connection() as connection:
         for batch in batches(emails, len, BATCH):
-            await connection.copy_records_to_table("kept", records=[(compressor.compress(raw),) for raw in batch])
+            await connection.copy_records_to_table("kept", records=[(compress(raw),) for raw in batch])
 
 
 async def pop3(bench, site, ledger):
@@ -126,7 +125,7 @@ def case(name, library, prepare) -> Case:
                 with stopwatch:
                     await job()
                 rows = await ledger.fetch(f"SELECT content FROM {table}")
-                return [zstandard.decompress(row["content"]).rstrip() for row in rows]
+                return [decompress(row["content"]).rstrip() for row in rows]
 
             return timed
 

@@ -2,6 +2,7 @@
 
 import threading
 
+import lz4.frame
 import zstandard
 from msgspec import json
 from msgspec.structs import replace
@@ -15,8 +16,7 @@ class _Codecs(threading.local):
     """Making one takes as long as using it on a small email, and one serves a single thread."""
 
     def __init__(self) -> None:
-        self.for_small = zstandard.ZstdCompressor(level=-1)  # skips the entropy tables, which halves its time
-        self.for_large = zstandard.ZstdCompressor(level=1)
+        self.compressor = zstandard.ZstdCompressor(level=1)
         self.decompressor = zstandard.ZstdDecompressor()
 
 
@@ -24,11 +24,13 @@ _CODECS = _Codecs()
 
 
 def compress(content: bytes) -> bytes:
-    return (_CODECS.for_small if len(content) < 16_000 else _CODECS.for_large).compress(content)
+    """As an LZ4 frame if it is small, where building tables would be most of Zstandard's time."""
+    return lz4.frame.compress(content) if len(content) < 16_000 else _CODECS.compressor.compress(content)
 
 
 def decompress(content: bytes) -> bytes:
-    return _CODECS.decompressor.decompress(content)
+    is_zstandard = content.startswith(zstandard.FRAME_HEADER)
+    return _CODECS.decompressor.decompress(content) if is_zstandard else lz4.frame.decompress(content)
 
 
 def pack(email: ParsedEmail) -> bytes:

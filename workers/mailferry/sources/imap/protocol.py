@@ -13,6 +13,8 @@ from msgspec import Struct
 
 _LITERAL_SIZE = re.compile(rb"\{(\d+)\}")
 _DATA = re.compile(rb"\* (?!(?:OK|NO|BAD|BYE) )", re.IGNORECASE)  # a status response is free text, with no literals
+_FETCH = re.compile(rb"\* (\d++ FETCH [^{\r\n]*+(?:\{(\d{1,9})\})?)\r\n")
+_REST_OF_FETCH = re.compile(rb"(.*\))\r\n")
 _LONGEST_LINE = 100_000_000  # a SEARCH reply for ten million emails
 
 
@@ -112,12 +114,28 @@ class ImapProtocol(IMAP4ClientProtocol):  # type: ignore[misc]
                 if not self._literal_left:
                     self._literals.append(b"".join(self._literal_pieces))
                     self._literal_pieces = []
+            elif not self._text and (after := self._take_whole_fetches(data, start)) > start:
+                start = after
             elif (line_end := data.find(b"\n", start)) < 0:
                 self._unread += data[start:]
                 return
             else:
                 self._line_received(data[start:line_end].removesuffix(b"\r"))
                 start = line_end + 1
+
+    def _take_whole_fetches(self, data: bytes, start: int) -> int:
+        """Nearly all of a backlog is FETCH responses with one literal or none. Returns where they end."""
+        while fetch := _FETCH.match(data, start):
+            text, size = fetch.groups()
+            start_of_literal = fetch.end()
+            if not size:
+                line, start = Line(text, []), start_of_literal
+            elif rest := _REST_OF_FETCH.match(data, end_of_literal := start_of_literal + int(size)):
+                line, start = Line(text + rest[1], [data[start_of_literal:end_of_literal]]), rest.end()
+            else:
+                break
+            (self.on_idle_line or self._lines.append)(line)
+        return start
 
     def _line_received(self, line: bytes) -> None:
         text = self._text + line

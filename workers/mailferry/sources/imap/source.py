@@ -125,7 +125,7 @@ class ImapSource:
         return True
 
     async def _open_alone(self) -> None:
-        """Opening a maildir for writing renames every new email's file, and meanwhile each FETCH lists it over and over."""
+        """Opening a maildir for writing renames each new email's file. A FETCH meanwhile lists it over and over."""
         async with self._account.allowance.hushing_pollers(), self._connected() as (connection, folders):
             selected = await connection.select(folders.require(self._reader.folder).on_server, writable=True)
         self._opened_through = selected.uidvalidity, selected.highest_uid

@@ -90,7 +90,7 @@ CREATE INDEX emails_by_content ON mailferry.emails (sha256);
 CREATE INDEX emails_unsettled ON mailferry.emails (reader, state, uid) WHERE state IN ('waiting', 'open', 'failed');
 CREATE INDEX emails_owed ON mailferry.emails (reader, uid) WHERE owed;
 
--- Both hold zstd frames, which Postgres need not try to compress again.
+-- Both hold Zstandard or LZ4 frames, which Postgres need not try to compress again.
 CREATE TABLE mailferry.originals (
     email_id bigint PRIMARY KEY,
     stored_at timestamptz NOT NULL DEFAULT now(),
