@@ -11,7 +11,7 @@ LARGE = 10**8
 
 
 @settings(derandomize=True, deadline=None, database=None)
-@given(st.lists(st.lists(st.sampled_from([0, 0, 0, 10, LARGE]), min_size=4, max_size=6), max_size=20))
+@given(st.lists(st.lists(st.sampled_from([0, 0, 0, 10, LARGE]), min_size=3, max_size=5), max_size=20))
 def test_each_finishes_once_in_order_and_only_the_next_waits_with_much_unpacked(emails):
     finished, holding, turns = [], set(), []
 

@@ -92,7 +92,7 @@ class Allowance:
                 raise Throttled(f"{self._server.host} asked for a pause, of which {left:.0f} s are left.", left)
             if self.acknowledges or not hushed:
                 return
-            await asyncio.sleep(0.03)
+            await asyncio.sleep(0.02)
 
     @asynccontextmanager
     async def hushing_pollers(self) -> AsyncIterator[None]:

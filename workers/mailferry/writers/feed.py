@@ -45,8 +45,13 @@ class Feed:
             raise ConfigError(f"{subject}: {error}") from None
 
     def tables(self, email: ParsedEmail) -> list[Table]:
-        email.tables[:] = map(self._without_padding, email.tables)  # in place, so that a large one is copied once
-        return [table for table in email.tables if table.count and table.kind == self.kind]
+        taken = []
+        for at, table in enumerate(email.tables):
+            if table.count and table.kind == self.kind:
+                if table.rows.endswith(b"\t\n"):
+                    table = email.tables[at] = self._without_padding(table)  # in place, so that it is copied once
+                taken.append(table)
+        return taken
 
     def _is_spare(self, name: str, table: Table) -> bool:
         """Whether it is a column without a heading, in a file that has headings."""
@@ -56,7 +61,7 @@ class Feed:
 
     def _without_padding(self, table: Table) -> Table:
         """Drops the empty columns that a delimiter at the end of each line leaves."""
-        while table.count and self._is_spare(table.columns[-1], table) and table.rows.count(b"\t\n") == table.count:
+        while self._is_spare(table.columns[-1], table) and table.rows.count(b"\t\n") == table.count:
             table = replace(table, columns=table.columns[:-1], rows=table.rows.replace(b"\t\n", b"\n"))
         return table
 

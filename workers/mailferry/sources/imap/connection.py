@@ -22,7 +22,7 @@ _BACK_OFF = re.compile(
     r"Suggested Backoff Time: (\d+) milliseconds|\[THROTTLED\]|exceeded (command or )?bandwidth limits", re.IGNORECASE
 )
 _UNSTATED_BACK_OFF_MS = 300_000
-_NEWS = re.compile(rb"\d+ EXISTS", re.IGNORECASE)
+_NEWS = re.compile(rb"(\d{1,10}) EXISTS", re.IGNORECASE)
 
 
 class Broken(Outage):
@@ -168,11 +168,14 @@ class ImapConnection:
             raise Refused(f"{self._label}: {name} was refused: {reply.text[:200]}")
         return reply
 
-    async def select(self, folder: str, *, writable: bool = False, seeing: int | None = None) -> Selected:
-        """Keeps the open folder only if this session has been told of UID `seeing`: commands silently skip others."""
+    def sees(self, folder: str, writable: bool, uid: int | None) -> bool:
+        """Whether this session has the folder open and has been told of the UID: commands silently skip others."""
         known = self.selected
-        if known and seeing and (known.folder, known.writable) == (folder, writable) and seeing <= known.highest_uid:
-            return known
+        return bool(known and uid and (known.folder, known.writable) == (folder, writable) and uid <= known.highest_uid)
+
+    async def select(self, folder: str, *, writable: bool = False, seeing: int | None = None) -> Selected:
+        if self.selected and self.sees(folder, writable, seeing):
+            return self.selected
         self.selected = None
         reply = await self.run("SELECT" if writable else "EXAMINE", quoted(folder))
         said = _untagged(reply.lines).upper()
@@ -223,8 +226,11 @@ class ImapConnection:
             emails.update(fetched(reply.lines))
         return emails
 
-    async def idle(self, wake: Callable[[], None], unwanted: asyncio.Event, *, wake_at_start: bool) -> bool:
-        """One round of IDLE, which can go deaf without closing. Returns whether `unwanted` cut it short."""
+    async def idle(self, wake: Callable[[int], None], unwanted: asyncio.Event, *, wake_at_start: bool) -> bool:
+        """One round of IDLE, which can go deaf without closing. Returns whether `unwanted` cut it short.
+
+        `wake` is told how many emails the folder now holds, or 0 if the server has not said.
+        """
         ending: asyncio.Task[None] | None = None
         length = max(min(self._server.idle_renewal, self._renew_at - time.monotonic()), 0)
         over_at = time.monotonic() + min(length, 5)
@@ -243,9 +249,9 @@ class ImapConnection:
             if line.text[:1] == b"+" and not ending:
                 ending = asyncio.create_task(end())
                 if wake_at_start:
-                    wake()
-            elif _NEWS.match(line.text):
-                wake()
+                    wake(0)
+            elif news := _NEWS.match(line.text):
+                wake(int(news[1]))
 
         self._protocol.on_idle_line = heard
         try:

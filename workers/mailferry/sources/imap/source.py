@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from datetime import UTC, date, datetime, timedelta
 from typing import Literal
 
@@ -30,8 +30,8 @@ class ImapSource:
         self._reader = reader
         self._account = account
         self._folders: Folders | None = None
-        self._opened_through = 0, 0
-        """The UIDVALIDITY and highest UID at the last `_open_alone`."""
+        self._emails_announced = self._emails_polled = 0
+        """How many the folder holds, by IDLE and by the last poll."""
         self._in_backlog, self._backlog_over = asyncio.Event(), asyncio.Event()
 
     async def starting_point(self, start: Literal["now", "beginning"] | None = None) -> Start:
@@ -64,8 +64,25 @@ class ImapSource:
         )
 
     async def poll(self, intake: Intake) -> None:
+        new, self._emails_announced = self._emails_announced - self._emails_polled, 0
+        further = self._account.allowance.working - 1 if new > MOST_UIDS else 0
+        opening = [asyncio.create_task(self._open_folder()) for _ in range(further)]
+        try:
+            await self._poll(intake)
+        finally:
+            for task in opening:
+                task.cancel()
+            await asyncio.gather(*opening, return_exceptions=True)
+
+    async def _open_folder(self) -> None:
+        """Readies a connection that the poll is about to want. The poll meets, and reports, any fault itself."""
+        async with self._connected() as (connection, folders):
+            await connection.select(folders.require(self._reader.folder).on_server)
+
+    async def _poll(self, intake: Intake) -> None:
         async with self._connected() as (connection, folders):
             selected = await connection.select(self._check_folders(folders).on_server)
+            self._emails_polled = selected.emails
             if selected.uidvalidity != intake.scan.uidvalidity:
                 log.warning(
                     'reader "%s": the server renumbered %s (UIDVALIDITY %s, was %s). Restating the position: '
@@ -95,7 +112,12 @@ class ImapSource:
 
     async def _idle(self, connection: ImapConnection, wake: Callable[[], None], *, rested: bool) -> bool:
         """Wakes at its start, to cover the time before. Not after a rest: a failed poll would skip its back-off."""
-        cut_short = await connection.idle(wake, self._in_backlog, wake_at_start=not rested)
+
+        def hear(emails: int) -> None:
+            self._emails_announced = emails
+            wake()
+
+        cut_short = await connection.idle(hear, self._in_backlog, wake_at_start=not rested)
         if cut_short:
             await self._backlog_over.wait()
         return cut_short
@@ -105,12 +127,14 @@ class ImapSource:
         if not uidls or not (mark_read or delete or action.move_to):
             return True
         uids = sorted(set(map(int, uidls)))
-        if len(uids) >= _BURST and (uidvalidity or 0, uids[-1]) > self._opened_through:
-            await self._open_alone()
         async with self._connected() as (connection, folders):
             folder = folders.require(self._reader.folder).on_server
             same_numbering = connection.selected and connection.selected.uidvalidity == uidvalidity
-            selected = await connection.select(folder, writable=True, seeing=uids[-1] if same_numbering else None)
+            seeing = uids[-1] if same_numbering else None
+            # Opening a maildir for writing renames each new email's file. A FETCH meanwhile lists it over and over.
+            disturbs = len(uids) >= _BURST and not connection.sees(folder, True, seeing)
+            async with self._account.allowance.hushing_pollers() if disturbs else nullcontext():
+                selected = await connection.select(folder, writable=True, seeing=seeing)
             if selected.uidvalidity != uidvalidity:
                 return False
             if action.move_to and self._reader.create_folders and not folders.find(action.move_to):
@@ -123,12 +147,6 @@ class ImapSource:
             elif delete:
                 await actions.expunge(connection, uids)
         return True
-
-    async def _open_alone(self) -> None:
-        """Opening a maildir for writing renames each new email's file. A FETCH meanwhile lists it over and over."""
-        async with self._account.allowance.hushing_pollers(), self._connected() as (connection, folders):
-            selected = await connection.select(folders.require(self._reader.folder).on_server, writable=True)
-        self._opened_through = selected.uidvalidity, selected.highest_uid
 
     async def preview(self) -> AsyncIterator[Previewed]:
         since = (datetime.now(UTC) - timedelta(seconds=self._reader.preview_window)).date()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 _GROUP = 100
-_STEPS_AHEAD = 4  # to decompress an email, split it, read its EML fields, and find its first file
+_STEPS_AHEAD = 3  # to split an email, to read its EML fields, and to find its first file
 _MOST_UNPACKED = 100_000
 
 

@@ -82,9 +82,7 @@ def _steps(
         if content is None:
             advice = "Replay it to download it again."
             raise BadEmail("original_missing", f"the ledger has no original of this email. {advice}")
-        raw = parcels.decompress(content)
-        yield 0
-        email = parse_email(raw, reader.limits)
+        email = parse_email(parcels.decompress(content), reader.limits)
         yield 0
         state, hash_files = read_state(job.name, uidvalidity, uidl), reader.skip_resent_within is not None
         outcomes[place] = yield from extraction_steps(email, reader, uidl, state, kinds, hash_files)
