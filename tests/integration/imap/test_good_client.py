@@ -2,10 +2,12 @@
 
 import asyncio
 import math
+import threading
 
 import pytest
 
 from mailferry.errors import Outage
+from mailferry.sources import allowance
 from mailferry.sources.allowance import BudgetSpent, Throttled
 from mailferry.sources.imap import scanning
 from mailferry.sources.imap.connection import ImapConnection
@@ -219,3 +221,30 @@ async def test_daily_bytes_count_what_was_handed_over(reading, mailbox, proxy):
     assert [await orders.poll() for _ in range(3)] == [[], [], [1]]
     spent = "SELECT bytes_today FROM mailferry.accounts WHERE name LIKE $1 || '@%'"
     assert await orders.database.value(spent, mailbox.username) == len(email)
+
+
+async def test_pollers_wait_while_the_acknowledger_opens_the_folder_after_a_burst(reading, mailbox, proxy, monkeypatch):
+    monkeypatch.setattr(allowance, "_LONGEST_HUSH", 600)
+    uids = mailbox.deliver_many(order(number) for number in range(200))
+    orders, acknowledger = await reading(), await reading(role="acknowledger")
+    may_open = threading.Event()
+    proxy.before("^SELECT", lambda: may_open.wait(30))
+    confirming = asyncio.create_task(acknowledger.confirm(uids, mailbox))
+    await until(lambda: proxy.sent("^SELECT"))
+    polling = asyncio.create_task(orders.poll())
+    await asyncio.sleep(0.5)
+    asked_meanwhile = proxy.sent("^EXAMINE")
+    may_open.set()
+
+    assert await confirming
+    assert await asyncio.wait_for(polling, 60) == uids
+    assert not asked_meanwhile
+
+
+async def test_only_a_folder_that_email_has_left_is_searched(reading, mailbox, proxy):
+    mailbox.deliver_many(order(number) for number in range(3))
+    assert await (await reading()).poll() == [1, 2, 3]
+    assert not proxy.sent("SEARCH")
+    mailbox.expunge(2)
+    assert await (await reading()).poll() == [1, 3]
+    assert proxy.sent("SEARCH")
