@@ -239,12 +239,3 @@ async def test_pollers_wait_while_the_acknowledger_opens_the_folder_after_a_burs
     assert await confirming
     assert await asyncio.wait_for(polling, 60) == uids
     assert not asked_meanwhile
-
-
-async def test_only_a_folder_that_email_has_left_is_searched(reading, mailbox, proxy):
-    mailbox.deliver_many(order(number) for number in range(3))
-    assert await (await reading()).poll() == [1, 2, 3]
-    assert not proxy.sent("SEARCH")
-    mailbox.expunge(2)
-    assert await (await reading()).poll() == [1, 3]
-    assert proxy.sent("SEARCH")

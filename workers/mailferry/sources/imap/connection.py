@@ -200,8 +200,6 @@ class ImapConnection:
         """Never uses `*`, which would match the highest UID even below `low`."""
         if low > high:
             return []
-        if not criteria and self.selected and high <= self.selected.highest_uid == self.selected.emails:
-            return list(range(low, high + 1))  # no email has ever left the folder
         wanted = f"UID {low}:{high} {criteria}".strip()
         # RFC 9738: such a server looks at no more emails than this in one command.
         limit = re.search(r"MESSAGELIMIT=([1-9]\d*)", " ".join(self.capabilities))
