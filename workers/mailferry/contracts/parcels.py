@@ -24,7 +24,7 @@ _CODECS = _Codecs()
 
 
 def compress(content: bytes) -> bytes:
-    """As an LZ4 frame if it is small, where building tables would be most of Zstandard's time."""
+    """As an LZ4 frame if it is small, which spares the tables that Zstandard builds for each frame."""
     return lz4.frame.compress(content) if len(content) < 16_000 else _CODECS.compressor.compress(content)
 
 

@@ -8,7 +8,6 @@ from functools import cache
 from itertools import accumulate
 from typing import Literal
 
-import asyncpg
 from msgspec import Struct
 
 from mailferry.contracts.records import EmailRef
@@ -143,7 +142,7 @@ def _entering(any_returning: bool) -> str:
         SELECT $1, $3, mailbox, uidvalidity, uid, uidl, state, reason, $8, size, sha256, sender, subject,
             message_id, arrived_at, upstream, $9, CASE WHEN state = 'skipped' THEN now() END
         FROM arrival WHERE id IS NULL ORDER BY place
-        {"ON CONFLICT DO NOTHING" if any_returning else ""}
+        ON CONFLICT DO NOTHING
         RETURNING id, import_id, dispatch, uidl
     ), {_REBIND_OR_REOPEN + "," if any_returning else ""} entered AS (
         SELECT entry.*, state, place, coalesce(($23)[place - 1], 0) AS original_start, original_end
@@ -171,15 +170,12 @@ async def enter(
     """
     returning = await _recognise(database, scan, arrivals)
     originals = [arrival.original or b"" for arrival in arrivals]  # joined, as an array is slow to subscript
-    arguments = (
+    rows = await database.fetch(
+        _entering(bool(returning)),
         scan.name, scan.lease, scan.epoch, scan.scan_mark,
         progress and progress.scan_mark, progress and progress.gaps, bool(returning), writers, traceparent,
         *_columns(arrivals, returning), list(accumulate(map(len, originals))), b"".join(originals),
     )  # fmt: skip
-    try:
-        rows = await database.fetch(_entering(bool(returning)), *arguments)
-    except asyncpg.UniqueViolationError:  # one has a row after all
-        rows = await database.fetch(_entering(True), *arguments)
     if not rows:
         raise Superseded
     if progress:

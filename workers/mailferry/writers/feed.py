@@ -48,9 +48,8 @@ class Feed:
         taken = []
         for at, table in enumerate(email.tables):
             if table.count and table.kind == self.kind:
-                if table.rows.endswith(b"\t\n"):
-                    table = email.tables[at] = self._without_padding(table)  # in place, so that it is copied once
-                taken.append(table)
+                email.tables[at] = self._without_padding(table)  # in place, so that it is copied once
+                taken.append(email.tables[at])
         return taken
 
     def _is_spare(self, name: str, table: Table) -> bool:
@@ -61,7 +60,11 @@ class Feed:
 
     def _without_padding(self, table: Table) -> Table:
         """Drops the empty columns that a delimiter at the end of each line leaves."""
-        while self._is_spare(table.columns[-1], table) and table.rows.count(b"\t\n") == table.count:
+        while (
+            table.rows.endswith(b"\t\n")
+            and self._is_spare(table.columns[-1], table)
+            and table.rows.count(b"\t\n") == table.count
+        ):
             table = replace(table, columns=table.columns[:-1], rows=table.rows.replace(b"\t\n", b"\n"))
         return table
 

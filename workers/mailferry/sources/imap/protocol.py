@@ -11,10 +11,8 @@ from typing import NamedTuple
 from aioimaplib.aioimaplib import Command, IMAP4ClientProtocol
 from msgspec import Struct
 
-_LITERAL_SIZE = re.compile(rb"\{(\d+)\}")
+_LITERAL_SIZE = re.compile(rb"\{(\d{1,18})\}")
 _DATA = re.compile(rb"\* (?!(?:OK|NO|BAD|BYE) )", re.IGNORECASE)  # a status response is free text, with no literals
-_FETCH = re.compile(rb"\* (\d++ FETCH [^{\r\n]*+(?:\{(\d{1,9})\})?)\r\n")
-_REST_OF_FETCH = re.compile(rb"(.*\))\r\n")
 _LONGEST_LINE = 100_000_000  # a SEARCH reply for ten million emails
 
 
@@ -47,15 +45,15 @@ class ImapProtocol(IMAP4ClientProtocol):  # type: ignore[misc]
         self._lines: list[Line] = []
         self._continuations: list[bytes] = []
         # The response being put together.
-        self._unread = bytearray()
+        self._unread: list[bytes] = []
+        self._unread_size = 0
         self._text = b""
         self._literals: list[bytes] = []
-        self._literal_pieces: list[bytes] = []
-        self._literal_left = 0
+        self._literal_size = 0
 
     @property
     def has_unread_data(self) -> bool:
-        return bool(self._unread or self._text or self._lines)
+        return bool(self._unread_size or self._text or self._lines)
 
     @property
     def farewell(self) -> str:
@@ -96,59 +94,38 @@ class ImapProtocol(IMAP4ClientProtocol):  # type: ignore[misc]
 
     def data_received(self, data: bytes) -> None:
         self._heard_at = self.loop.time()
-        if self._unread:
-            self._unread += data
-            if b"\n" not in data:
-                if len(self._unread) > _LONGEST_LINE:
-                    self.transport.abort()
-                return
-            data = bytes(self._unread)
+        self._unread.append(data)
+        self._unread_size += len(data)
+        if self._unread_size > self._literal_size and b"\n" in data:
+            data = b"".join(self._unread)
             self._unread.clear()
-        start, end = 0, len(data)
-        while start < end:
-            if self._literal_left:
-                piece = data[start : start + self._literal_left]
-                start += len(piece)
-                self._literal_left -= len(piece)
-                self._literal_pieces.append(piece)
-                if not self._literal_left:
-                    self._literals.append(b"".join(self._literal_pieces))
-                    self._literal_pieces = []
-            elif not self._text and (after := self._take_whole_fetches(data, start)) > start:
-                start = after
-            elif (line_end := data.find(b"\n", start)) < 0:
-                self._unread += data[start:]
-                return
-            else:
-                self._line_received(data[start:line_end].removesuffix(b"\r"))
-                start = line_end + 1
+            self._unread.append(rest := data[self._take_lines(data) :])
+            self._unread_size = len(rest)
+        elif self._unread_size > self._literal_size + _LONGEST_LINE:
+            self.transport.abort()
 
-    def _take_whole_fetches(self, data: bytes, start: int) -> int:
-        """Nearly all of a backlog is FETCH responses with one literal or none. Returns where they end."""
-        while fetch := _FETCH.match(data, start):
-            text, size = fetch.groups()
-            start_of_literal = fetch.end()
-            if not size:
-                line, start = Line(text, []), start_of_literal
-            elif rest := _REST_OF_FETCH.match(data, end_of_literal := start_of_literal + int(size)):
-                line, start = Line(text + rest[1], [data[start_of_literal:end_of_literal]]), rest.end()
+    def _take_lines(self, data: bytes) -> int:
+        """Takes each whole line, with the literal before it if one was announced. Returns where the last one ends."""
+        start, text, size = 0, self._text, self._literal_size
+        while (end := data.find(b"\n", start + size)) >= 0:
+            if text:
+                self._literals.append(data[start : start + size])
+            line = data[start + size : end].removesuffix(b"\r")
+            text += line
+            start = end + 1
+            if line[-1:] == b"}" and _DATA.match(text) and (found := _LITERAL_SIZE.fullmatch(line, line.rfind(b"{"))):
+                size = int(found[1])
             else:
-                break
-            (self.on_idle_line or self._lines.append)(line)
+                self._response_received(text)
+                text, size, self._literals = b"", 0, []
+        self._text, self._literal_size = text, size
         return start
 
-    def _line_received(self, line: bytes) -> None:
-        text = self._text + line
-        if line.endswith(b"}") and _DATA.match(text) and (size := _LITERAL_SIZE.fullmatch(line, line.rfind(b"{"))):
-            self._text, self._literal_left = text, int(size[1])
-            if not self._literal_left:
-                self._literals.append(b"")
-            return
-        literals, self._text, self._literals = self._literals, b"", []
+    def _response_received(self, text: bytes) -> None:
         if not self.greeting.done():
             self.greeting.set_result(text)
         elif text[:1] == b"*":
-            (self.on_idle_line or self._lines.append)(Line(text[2:], literals))
+            (self.on_idle_line or self._lines.append)(Line(text[2:], self._literals))
         elif text[:1] == b"+":
             self._continuation(text)
         elif self._command and text.startswith(f"{self._command.tag} ".encode()):

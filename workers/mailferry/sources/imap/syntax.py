@@ -88,7 +88,8 @@ def fetched(lines: Iterable[Line]) -> dict[int, dict[bytes, Any]]:
             for name, value in _item_places(text):
                 items[text[name].upper()] = _value(text[value], literals)
             if uid := items.get(b"UID"):
-                emails.setdefault(int(uid), items).update(items)
+                number = int(uid)
+                emails[number] = emails[number] | items if number in emails else items
     return emails
 
 
