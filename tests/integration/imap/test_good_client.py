@@ -239,3 +239,27 @@ async def test_pollers_wait_while_the_acknowledger_opens_the_folder_after_a_burs
     assert await confirming
     assert await asyncio.wait_for(polling, 60) == uids
     assert not asked_meanwhile
+
+
+@pytest.mark.parametrize(("emails", "opened"), [(1000, 1), (1001, 3)])
+async def test_further_connections_open_before_the_search_if_idle_announced_a_backlog(
+    emails, opened, reading, watching, mailbox, proxy
+):
+    orders = await reading()
+    woken, _ = watching(orders)
+    await asyncio.wait_for(woken.wait(), 30)
+    woken.clear()
+    mailbox.create("Staging")
+    mailbox.deliver_many((order(number) for number in range(emails)), "Staging")
+    with mailbox.client("Staging") as client:
+        client.copy("1:*", "INBOX")
+    await asyncio.wait_for(woken.wait(), 30)
+    may_search = threading.Event()
+    proxy.before("^UID SEARCH", lambda: may_search.wait(30))
+    polling = asyncio.create_task(orders.poll())
+    await until(lambda: proxy.sent("^UID SEARCH") and proxy.connections >= 1 + opened)
+    before_the_search = proxy.connections
+    may_search.set()
+
+    assert len(await polling) == emails
+    assert before_the_search == 1 + opened  # and one for IDLE
