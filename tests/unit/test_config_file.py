@@ -26,6 +26,7 @@ FAULTS = [
     (READER.replace('"in"', "4711"), "servers.shop.username: should be text. Put it in quotes"),
     (READER.replace('= "shop"', '= "shp"'), "readers.orders.server: there is no [servers.shp]. Servers: shop"),
     (READER + 'poll_interval = "often"', 'readers.orders.poll_interval: expected seconds, or a duration such as "90s"'),
+    (READER + "limits = { parse_time = 0 }", "readers.orders.limits.parse_time: "),
     (READER + "batch_size = 0", "readers.orders.batch_size: should be greater than 0"),
     (READER + 'start = "today"', 'readers.orders.start: expected "now", "beginning" or a date'),
     (READER + 'on_success = { move_to = "A", delete = true }', "readers.orders.on_success: an email cannot be both"),

@@ -27,7 +27,7 @@ class Limits(Options):
     """The most cells that a sheet, or a JSON or XML file's records, may span, empty ones included."""
     bad_rows: PositiveInt = 10_000
     """The most rows of one file that may be set aside."""
-    parse_time: Duration = 120
+    parse_time: Duration = Field(120, gt=0)
     """How long one email may take to parse."""
     parse_memory: Size = 2_000_000_000
     """How much memory one parsing process may take."""

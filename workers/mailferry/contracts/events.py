@@ -1,11 +1,10 @@
 """The five events. Each is a batch of one reader's emails."""
 
-from datetime import datetime
 from typing import Annotated, Literal, Self
 
 from msgspec import DecodeError, Meta, Struct, json
 
-from mailferry.contracts.records import EmailRef, ParsedEmail
+from mailferry.contracts.records import EmailRef, Moment, ParsedEmail
 
 Stage = Literal["poller", "parser", "writer", "acknowledger"]
 
@@ -41,7 +40,7 @@ class RecordsParsed(Event, kw_only=True):
     """These emails were parsed completely."""
 
     type: Literal["records.parsed"] = "records.parsed"
-    parsed_at: datetime
+    parsed_at: Moment
     emails: list[ParsedEmail]
     by_reference: Annotated[list[EmailRef], Meta(description="Emails whose records wait in the ledger.")]
 
@@ -66,8 +65,8 @@ class RecordsWritten(Event, kw_only=True):
     """Each of `writers` has stored each of these emails."""
 
     type: Literal["records.written"] = "records.written"
-    parsed_at: datetime
-    written_at: datetime
+    parsed_at: Moment
+    written_at: Moment
     writers: list[str]
     emails: list[WrittenEmail]
 

@@ -9,6 +9,7 @@ FieldType = Literal["text", "integer", "decimal", "date", "datetime", "boolean",
 """Cells spell these canonically: `-12`, `1532.60`, `2016-03-11`, `2016-03-11T09:30:00`, `true`, base64."""
 
 RecordKind = Literal["data", "email", "attachments"]
+Moment = Annotated[datetime, Meta(tz=True)]
 
 # `CCAdresses` has one d, as existing integrations spell it.
 EML_FIELD_NAMES = (
@@ -34,7 +35,7 @@ class Table(Struct, gc=False):
 
     attachment: Annotated[str, Meta(description="EML.Attachment: the file these records came from, or empty.")]
     columns: tuple[str, ...]
-    rows: Annotated[bytes, Meta(description="One line per record, in Postgres's COPY text format.")]
+    rows: Annotated[bytes, Meta(description="Base64 of a line per record, in Postgres's COPY text format.")]
     count: int
     types: Annotated[dict[str, FieldType], Meta(description="The columns that are not text.")] = field(
         default_factory=dict
@@ -83,7 +84,7 @@ class EmailRef(Struct, gc=False):
 class ParsedEmail(EmailRef):
     """An email with all of its records. Of two emails, the older has the lower (arrived_at, id)."""
 
-    arrived_at: datetime
+    arrived_at: Moment
     eml: EmlFields
     tables: list[Table]
     notes: Annotated[list[str], Meta(description="What was passed over, such as a logo or another sheet.")]
