@@ -3,14 +3,17 @@
 import asyncio
 import math
 import threading
+import time
 
 import pytest
 
-from mailferry.errors import Outage
+from mailferry.errors import ConfigError, Outage
 from mailferry.sources import allowance
 from mailferry.sources.allowance import BudgetSpent, Throttled
 from mailferry.sources.imap import scanning
 from mailferry.sources.imap.connection import ImapConnection
+from mailferry.store import readers
+from mailferry.store.readers import Start
 from tests.services import wait_until
 from tests.services.scripted_imap import HANG_UP
 from tests.services.site import order
@@ -241,11 +244,20 @@ async def test_pollers_wait_while_the_acknowledger_opens_the_folder_after_a_burs
     assert not asked_meanwhile
 
 
-@pytest.mark.parametrize(("emails", "opened"), [(1000, 1), (1001, 3)])
-async def test_further_connections_open_before_the_search_if_idle_announced_a_backlog(
-    emails, opened, reading, watching, mailbox, proxy
+async def test_pollers_do_not_wait_for_an_acknowledger_that_failed_to_open_the_folder(
+    reading, mailbox, proxy, monkeypatch
 ):
-    orders = await reading()
+    monkeypatch.setattr(allowance, "_LONGEST_HUSH", 600)
+    uids = mailbox.deliver_many(order(number) for number in range(200))
+    orders, acknowledger = await reading(), await reading(role="acknowledger")
+    proxy.rewrite(rb"\[READ-WRITE\]", b"[READ-ONLY]")
+    with pytest.raises(ConfigError, match="read-only"):
+        await acknowledger.confirm(uids, mailbox)
+    assert await asyncio.wait_for(orders.poll(), 30) == uids
+
+
+async def announce(emails, orders, watching, mailbox):
+    """Has IDLE tell of them all at once."""
     woken, _ = watching(orders)
     await asyncio.wait_for(woken.wait(), 30)
     woken.clear()
@@ -254,6 +266,15 @@ async def test_further_connections_open_before_the_search_if_idle_announced_a_ba
     with mailbox.client("Staging") as client:
         client.copy("1:*", "INBOX")
     await asyncio.wait_for(woken.wait(), 30)
+
+
+@pytest.mark.parametrize(("emails", "opened"), [(1000, 1), (1001, 3)])
+async def test_further_connections_open_before_the_search_if_idle_announced_a_backlog(
+    emails, opened, reading, watching, mailbox, proxy
+):
+    orders = await reading()
+    await orders.poll()
+    await announce(emails, orders, watching, mailbox)
     may_search = threading.Event()
     proxy.before("^UID SEARCH", lambda: may_search.wait(30))
     polling = asyncio.create_task(orders.poll())
@@ -263,3 +284,26 @@ async def test_further_connections_open_before_the_search_if_idle_announced_a_ba
 
     assert len(await polling) == emails
     assert before_the_search == 1 + opened  # and one for IDLE
+
+
+async def test_an_announced_backlog_does_not_multiply_the_tries_of_a_changed_password(
+    reading, watching, mailbox, proxy
+):
+    orders = await reading()
+    await announce(1001, orders, watching, mailbox)
+    proxy.before("^LOGIN", lambda: time.sleep(0.2), times=3)  # for others to join in
+    proxy.answer("^LOGIN", "TAG NO [AUTHENTICATIONFAILED] Authentication failed.")
+    await readers.reset(orders.database, orders.name, orders.configuration.mailbox(orders.name), Start(1, 0))
+    with pytest.raises(ConfigError):
+        await orders.poll()
+    assert len(proxy.sent("^LOGIN")) == 2  # IDLE's, and the poll's
+
+
+async def test_connections_opened_for_a_backlog_that_needed_none_are_kept(reading, watching, mailbox, proxy):
+    orders = await reading(subject="nothing like it", server_search=True)
+    await orders.poll()
+    await announce(1001, orders, watching, mailbox)
+    proxy.before("^LOGIN", lambda: time.sleep(1), times=2)  # so that they outlast the poll
+
+    assert [await orders.poll(), await orders.poll()] == [[], []]
+    assert proxy.connections == 4

@@ -96,12 +96,16 @@ class Allowance:
 
     @asynccontextmanager
     async def hushing_pollers(self) -> AsyncIterator[None]:
-        """After a failure the hush is left to run out."""
+        await self._hush(_LONGEST_HUSH)
+        try:
+            yield
+        finally:
+            with suppress(Outage):  # it runs out by itself
+                await self._hush(0)
+
+    async def _hush(self, seconds: float) -> None:
         if self._standing:
-            await accounts.hush(self._standing.database, self._server.account, _LONGEST_HUSH)
-        yield
-        if self._standing:
-            await accounts.hush(self._standing.database, self._server.account, 0)
+            await accounts.hush(self._standing.database, self._server.account, seconds)
 
     async def pause(self, throttled: Throttled) -> None:
         if self._standing:

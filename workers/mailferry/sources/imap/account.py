@@ -42,6 +42,10 @@ class ImapAccount:
         self._refusal: tuple[float, ConfigError] | None = None
         self._proven = False
 
+    @property
+    def has_spare(self) -> bool:
+        return bool(self._spare)
+
     @asynccontextmanager
     async def connection(self, *, to_watch: bool = False) -> AsyncIterator[ImapConnection]:
         async with self._watching if to_watch else self._working:

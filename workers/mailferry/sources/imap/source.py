@@ -65,17 +65,19 @@ class ImapSource:
 
     async def poll(self, intake: Intake) -> None:
         new, self._emails_announced = self._emails_announced - self._emails_polled, 0
-        further = self._account.allowance.working - 1 if new > MOST_UIDS else 0
+        # A poll that must log in does so alone, in case the password has changed.
+        further = self._account.allowance.working - 1 if new > MOST_UIDS and self._account.has_spare else 0
         opening = [asyncio.create_task(self._open_folder()) for _ in range(further)]
         try:
             await self._poll(intake)
+            await asyncio.gather(*opening, return_exceptions=True)  # cancelling one would close the spare ones too
         finally:
             for task in opening:
                 task.cancel()
             await asyncio.gather(*opening, return_exceptions=True)
 
     async def _open_folder(self) -> None:
-        """Readies a connection that the poll is about to want. The poll meets, and reports, any fault itself."""
+        """Readies a connection that the poll is about to want. If it fails, the poll opens its own."""
         async with self._connected() as (connection, folders):
             await connection.select(folders.require(self._reader.folder).on_server)
 

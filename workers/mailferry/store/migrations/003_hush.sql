@@ -1,2 +1,2 @@
--- Until then, or until it is cleared, pollers send the account's server nothing: an acknowledger is opening a folder.
+-- Until then, or until it is cleared, pollers begin no new work on the account: an acknowledger is opening a folder.
 ALTER TABLE mailferry.accounts ADD hushed_until timestamptz;
