@@ -48,6 +48,10 @@ def few_rows(*arrays: str) -> str:
     return f"unnest({', '.join(f'(SELECT {array})' for array in arrays)})"
 
 
+FEW_IDS = "ANY((SELECT $1::bigint[])::bigint[])"
+"""With their number hidden, as in `few_rows`. For reading, this and a comparison in Python cost less than a join."""
+
+
 class Database:
     """Connects on first use. `name` says which database this is in errors; the URL is a secret."""
 

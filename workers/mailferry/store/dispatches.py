@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from mailferry.contracts.records import EmailRef
-from mailferry.store.database import Database, few_rows
+from asyncpg import Record
 
+from mailferry.contracts.records import EmailRef
+from mailferry.store.database import FEW_IDS, Database, few_rows
+
+_ON_ITS_WAY = "email.state IN ('open', 'waiting')"
 CURRENT = f"""
     {few_rows("$1::bigint[]", "$2::uuid[]", "$3::int[]")} WITH ORDINALITY AS given (id, import_id, dispatch, place)
-    WHERE email.id = given.id AND (
-        email.import_id = given.import_id AND email.dispatch = given.dispatch AND email.state IN ('open', 'waiting')
-    ) IS TRUE
+    WHERE email.id = given.id
+        AND (email.import_id = given.import_id AND email.dispatch = given.dispatch AND {_ON_ITS_WAY}) IS TRUE
 """
 """Joins `email` to those of `columns(refs)` that are still current. `place` indexes any further arrays.
 
@@ -44,25 +46,27 @@ class Original(NamedTuple):
         return EmailRef(self.id, self.import_id, self.dispatch)
 
 
-async def originals(database: Database, refs: Sequence[EmailRef]) -> list[Original]:
+async def _read_current(database: Database, refs: Sequence[EmailRef], fields: str) -> list[Record]:
+    """The id, import id, dispatch and `fields` of those that are still current, by id."""
     rows = await database.fetch(
         f"""
-        SELECT email.id, email.import_id::text, email.dispatch, uidl, uidvalidity, arrived_at,
-            (SELECT content FROM mailferry.originals WHERE email_id = email.id)
-        FROM mailferry.emails AS email, {CURRENT}
+        SELECT id, import_id::text, dispatch, {fields} FROM mailferry.emails AS email
+        WHERE id = {FEW_IDS} AND ({_ON_ITS_WAY}) IS TRUE ORDER BY id
         """,
-        *columns(refs),
+        [ref.id for ref in refs],
     )
-    return sorted(map(Original._make, rows))
+    given = {(ref.id, ref.import_id, ref.dispatch) for ref in refs}
+    return [row for row in rows if row[:3] in given]
 
 
-async def pinned_writers(database: Database, refs: Sequence[EmailRef]) -> list[tuple[list[str], list[int]]]:
-    """The current ones among these emails, grouped by the writers they need."""
-    rows = await database.fetch(
-        f"SELECT writers, array_agg(email.id) FROM mailferry.emails AS email, {CURRENT} GROUP BY writers",
-        *columns(refs),
-    )
-    return [(row[0], row[1]) for row in rows]
+async def originals(database: Database, refs: Sequence[EmailRef]) -> list[Original]:
+    fields = "uidl, uidvalidity, arrived_at, (SELECT content FROM mailferry.originals WHERE email_id = id)"
+    return list(map(Original._make, await _read_current(database, refs, fields)))
+
+
+async def pinned_writers(database: Database, refs: Sequence[EmailRef]) -> dict[int, list[str]]:
+    """The writers that each of the current ones needs, by id."""
+    return {row[0]: row[3] for row in await _read_current(database, refs, "writers")}
 
 
 async def earlier_in_flight(database: Database, reader: str, email_id: int) -> bool:

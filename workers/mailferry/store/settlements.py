@@ -8,7 +8,7 @@ from msgspec import json
 
 from mailferry.contracts.events import RecordsWritten, WrittenEmail
 from mailferry.contracts.records import EmailRef
-from mailferry.store.database import Connection, Database, few_rows
+from mailferry.store.database import FEW_IDS, Connection, Database, few_rows
 
 HOLDS_POSITION = "state IN ('waiting', 'open', 'failed') AND NOT moved"
 
@@ -68,14 +68,13 @@ async def locate(database: Database, emails: Sequence[EmailRef], written_by: Seq
     """Those that have all the writers they need. A success counts whichever dispatch it came from."""
     rows = await database.fetch(
         f"""
-        SELECT {_LOCATED}
-        FROM mailferry.emails AS email, {few_rows("$1::bigint[]", "$2::uuid[]")} AS given (id, import_id)
-        WHERE email.id = given.id
-            AND (email.import_id = given.import_id AND state IN ('open', 'acknowledged') AND writers <@ $3) IS TRUE
+        SELECT {_LOCATED} FROM mailferry.emails AS email
+        WHERE id = {FEW_IDS} AND (state IN ('open', 'acknowledged') AND writers <@ $2) IS TRUE
         """,
-        [email.id for email in emails], [email.import_id for email in emails], written_by,
+        [email.id for email in emails], written_by,
     )  # fmt: skip
-    return list(map(Located._make, rows))
+    given = {(email.id, email.import_id) for email in emails}
+    return [Located._make(row) for row in rows if row[:2] in given]
 
 
 _WRITTEN = "parsed_at = $5, written_at = $6, records = given.records, summary = given.summary"

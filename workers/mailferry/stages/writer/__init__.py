@@ -87,14 +87,13 @@ class WriterStage:
 
     async def _current_emails(self, batch: RecordsParsed, reader: Reader, held: AsyncExitStack) -> list[ParsedEmail]:
         """With their records, oldest first. Those settled or dispatched again since are left out."""
-        database, current = self._member.database, set()
-        for needed, ids in await dispatches.pinned_writers(database, emails_in(batch)):
-            if unknown := set(needed).difference(reader.writer_names):
-                raise Outage(
-                    f'emails were taken for writer "{min(unknown)}", which is not in this configuration. Put it back, '
-                    f"or send them to the present writers: mailferry emails retry {batch.reader}"
-                )
-            current.update(ids)
+        database = self._member.database
+        current = await dispatches.pinned_writers(database, emails_in(batch))
+        if unknown := set().union(*current.values()).difference(reader.writer_names):
+            raise Outage(
+                f'emails were taken for writer "{min(unknown)}", which is not in this configuration. Put it back, '
+                f"or send them to the present writers: mailferry emails retry {batch.reader}"
+            )
         emails = [email for email in batch.emails if email.id in current]
         for email in batch.by_reference:
             async with self._unpacking:  # in turn, so that each is weighed before the next takes memory
