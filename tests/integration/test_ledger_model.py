@@ -322,9 +322,16 @@ def test_ledger_agrees_with_a_simple_model(postgres_url):
             runner.run(database.close())
 
 
+async def begin_on_a_new_ledger(database):
+    await migrate(database)
+    await readers.reset(database, READER, MAILBOX, Start(1, 0))
+    await database.execute("UPDATE mailferry.readers SET lease = $1", lease := str(uuid.uuid4()))
+    return await readers.begin_scan(database, READER, lease)
+
+
 async def test_looking_for_new_uids_reads_no_old_rows_though_planned_on_an_empty_ledger(postgres_url):
     """A connection keeps a statement's plan until the table is analysed. On Postgres 15 that can be a bad one."""
-    database, lease = Database(postgres_url, size=1), str(uuid.uuid4())
+    database = Database(postgres_url, size=1)
 
     async def rows_read():
         await database.execute("SELECT pg_stat_force_next_flush()")
@@ -332,11 +339,8 @@ async def test_looking_for_new_uids_reads_no_old_rows_though_planned_on_an_empty
         return read["scanned"] + read["looked_up"]
 
     try:
-        await migrate(database)
+        scan = await begin_on_a_new_ledger(database)
         await database.execute("ALTER TABLE mailferry.emails SET (autovacuum_enabled = false)")
-        await readers.reset(database, READER, MAILBOX, Start(1, 0))
-        await database.execute("UPDATE mailferry.readers SET lease = $1", lease)
-        scan = await readers.begin_scan(database, READER, lease)
         for _ in range(8):
             await arrivals.known(database, scan, ["1"])
         backlog = [Arrival(str(uid), "", "", "", NOW, 1, uid, "skipped") for uid in range(1, 2001)]
@@ -345,5 +349,41 @@ async def test_looking_for_new_uids_reads_no_old_rows_though_planned_on_an_empty
 
         assert await arrivals.known(database, scan, ["1998", *map(str, range(2000, 3000))]) == {"1998", "2000"}
         assert await rows_read() - before < 10
+    finally:
+        await database.close()
+
+
+async def test_an_email_that_has_a_row_after_all_is_not_entered_again_and_holds_up_no_other(postgres_url):
+    database = Database(postgres_url)
+    first, second = (Arrival(str(uid), "", "", "", NOW, 1, uid, "open", original=b"%d" % uid) for uid in (1, 2))
+    try:
+        scan = await begin_on_a_new_ledger(database)
+        before = await arrivals.enter(database, scan, [first], None, WRITERS, None)
+
+        entered = await arrivals.enter(database, scan, [first, second], Progress(2, []), WRITERS, None)
+
+        assert list(entered) == ["2"]
+        stored = await dispatches.originals(database, [before["1"], entered["2"]])
+        assert [email.content for email in stored] == [b"1", b"2"]
+        assert await database.value("SELECT count(*) FROM mailferry.emails") == 2
+        assert (await readers.begin_scan(database, READER, scan.lease)).scan_mark == 2
+    finally:
+        await database.close()
+
+
+async def test_a_message_names_an_email_only_with_its_import_and_dispatch(postgres_url):
+    database = Database(postgres_url)
+    try:
+        scan = await begin_on_a_new_ledger(database)
+        batch = [Arrival(str(uid), "", "", "", NOW, 1, uid, "open") for uid in (1, 2, 3)]
+        entered = await arrivals.enter(database, scan, batch, None, WRITERS, None)
+        other_import = structs.replace(entered["1"], import_id=str(uuid.uuid4()))
+        other_dispatch = structs.replace(entered["2"], dispatch=2)
+        named = [other_import, other_dispatch, entered["3"]]
+
+        assert [email.uidl for email in await dispatches.originals(database, named)] == ["3"]
+        assert await dispatches.pinned_writers(database, named) == {entered["3"].id: list(WRITERS)}
+        # A success counts whichever dispatch it came from.
+        assert {email.uidl for email in await settlements.locate(database, named, WRITERS)} == {"2", "3"}
     finally:
         await database.close()

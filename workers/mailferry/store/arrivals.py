@@ -8,6 +8,7 @@ from functools import cache
 from itertools import accumulate
 from typing import Literal
 
+import asyncpg
 from msgspec import Struct
 
 from mailferry.contracts.records import EmailRef
@@ -116,7 +117,7 @@ _REBIND_OR_REOPEN = """
 
 @cache
 def _entering(any_returning: bool) -> str:
-    """Nearly every batch has only new emails, and is spared the clauses for those that already have a row."""
+    """Nearly every batch has only new emails. Its statement is spared the rest, and fails if one does have a row."""
     return f"""
     WITH fenced AS (
         UPDATE mailferry.readers SET
@@ -142,7 +143,7 @@ def _entering(any_returning: bool) -> str:
         SELECT $1, $3, mailbox, uidvalidity, uid, uidl, state, reason, $8, size, sha256, sender, subject,
             message_id, arrived_at, upstream, $9, CASE WHEN state = 'skipped' THEN now() END
         FROM arrival WHERE id IS NULL ORDER BY place
-        ON CONFLICT DO NOTHING
+        {"ON CONFLICT DO NOTHING" if any_returning else ""}
         RETURNING id, import_id, dispatch, uidl
     ), {_REBIND_OR_REOPEN + "," if any_returning else ""} entered AS (
         SELECT entry.*, state, place, coalesce(($23)[place - 1], 0) AS original_start, original_end
@@ -170,12 +171,15 @@ async def enter(
     """
     returning = await _recognise(database, scan, arrivals)
     originals = [arrival.original or b"" for arrival in arrivals]  # joined, as an array is slow to subscript
-    rows = await database.fetch(
-        _entering(bool(returning)),
+    arguments = (
         scan.name, scan.lease, scan.epoch, scan.scan_mark,
         progress and progress.scan_mark, progress and progress.gaps, bool(returning), writers, traceparent,
         *_columns(arrivals, returning), list(accumulate(map(len, originals))), b"".join(originals),
     )  # fmt: skip
+    try:
+        rows = await database.fetch(_entering(bool(returning)), *arguments)
+    except asyncpg.UniqueViolationError:  # one was settled while it waited, or an earlier try got through
+        rows = await database.fetch(_entering(True), *arguments)
     if not rows:
         raise Superseded
     if progress:
