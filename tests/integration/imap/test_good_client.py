@@ -66,7 +66,6 @@ async def test_idle_rests_through_a_backlog_and_then_reports_what_came_meanwhile
 async def test_a_backlog_is_fetched_in_parallel_only_from_far_away(nearby, parallel, reading, mailbox, monkeypatch):
     monkeypatch.setattr(scanning, "_NEARBY", nearby)
     monkeypatch.setattr(scanning, "_WELL_FED", 0)
-    monkeypatch.setattr(scanning, "_STILL_FED", 0)
     mailbox.deliver_many(order(number) for number in range(12))
     orders, fetch, fetching, most = await reading(batch_size=1), ImapConnection.fetch, set(), 0
 

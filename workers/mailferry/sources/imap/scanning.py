@@ -23,7 +23,6 @@ _GAP_LIFE = timedelta(minutes=10)
 
 _NEARBY = 0.005  # seconds for a round trip
 _WELL_FED = 1000  # open emails, enough to keep the later stages busy during a download
-_STILL_FED = 501  # more than one batch, so that a server's brief pause brings back no further connection
 
 
 @dataclass(frozen=True)
@@ -154,7 +153,8 @@ class Scanner:
 
         On a maildir, each session that is fetching lists the whole folder again every few seconds.
         """
-        self._fed = self._intake.open_emails >= (_STILL_FED if self._fed else _WELL_FED)
+        open_emails = self._intake.open_emails
+        self._fed = open_emails >= _WELL_FED or (self._fed and open_emails > 0)
         if self._one_at_a_time and self._fed:
             return self._one_at_a_time
         return nullcontext()

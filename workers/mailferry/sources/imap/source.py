@@ -32,6 +32,7 @@ class ImapSource:
         self._folders: Folders | None = None
         self._emails_announced = self._emails_polled = 0
         """How many the folder holds, by IDLE and by the last poll."""
+        self._highest_polled = 0
         self._in_backlog, self._backlog_over = asyncio.Event(), asyncio.Event()
 
     async def starting_point(self, start: Literal["now", "beginning"] | None = None) -> Start:
@@ -84,7 +85,7 @@ class ImapSource:
     async def _poll(self, intake: Intake) -> None:
         async with self._connected() as (connection, folders):
             selected = await connection.select(self._check_folders(folders).on_server)
-            self._emails_polled = selected.emails
+            self._emails_polled, self._highest_polled = selected.emails, selected.highest_uid
             if selected.uidvalidity != intake.scan.uidvalidity:
                 log.warning(
                     'reader "%s": the server renumbered %s (UIDVALIDITY %s, was %s). Restating the position: '
@@ -107,12 +108,13 @@ class ImapSource:
             async with self._connected(to_watch=True) as (connection, folders):
                 if "IDLE" not in connection.capabilities:
                     return
-                await connection.select(folders.require(self._reader.folder).on_server)
-                rested = await self._idle(connection, wake, rested=False)
+                folder = folders.require(self._reader.folder).on_server
+                await connection.select(folder)
+                rested = await self._idle(connection, folder, wake, rested=False)
                 while connection.usable:  # until its token is due for renewal
-                    rested = await self._idle(connection, wake, rested=rested)
+                    rested = await self._idle(connection, folder, wake, rested=rested)
 
-    async def _idle(self, connection: ImapConnection, wake: Callable[[], None], *, rested: bool) -> bool:
+    async def _idle(self, connection: ImapConnection, folder: str, wake: Callable[[], None], *, rested: bool) -> bool:
         """Wakes at its start, to cover the time before. Not after a rest: a failed poll would skip its back-off."""
 
         def hear(emails: int) -> None:
@@ -122,6 +124,9 @@ class ImapSource:
         cut_short = await connection.idle(hear, self._in_backlog, wake_at_start=not rested)
         if cut_short:
             await self._backlog_over.wait()
+            selected = await connection.select(folder)  # afresh, or the server would tell of each email marked
+            if selected.highest_uid > self._highest_polled:
+                hear(selected.emails)
         return cut_short
 
     async def apply(self, action: Action, uidvalidity: int | None, uidls: Sequence[str]) -> bool:
