@@ -387,3 +387,36 @@ async def test_a_message_names_an_email_only_with_its_import_and_dispatch(postgr
         assert {email.uidl for email in await settlements.locate(database, named, WRITERS)} == {"2", "3"}
     finally:
         await database.close()
+
+
+@pytest.mark.parametrize(("plan_life", "most_scanned"), [(600, 10_000), (1, 0)])
+async def test_plans_made_for_a_trickle_do_little_harm_to_a_backlog_and_not_for_long(
+    plan_life, most_scanned, postgres_url, monkeypatch
+):
+    monkeypatch.setattr("mailferry.store.database._PLAN_LIFE", plan_life)
+    database = Database(postgres_url, size=1)
+
+    async def enter(uids):
+        batch = [Arrival(str(uid), "", "", "", NOW, 1, uid, "open", original=bytes(1000)) for uid in uids]
+        return list((await arrivals.enter(database, scan, batch, None, WRITERS, None)).values())
+
+    async def scanned():
+        await database.execute("SELECT pg_stat_force_next_flush()")
+        return await database.value("SELECT sum(seq_tup_read) FROM pg_stat_user_tables WHERE schemaname = 'mailferry'")
+
+    try:
+        scan = await begin_on_a_new_ledger(database)
+        for table in ("emails", "originals"):
+            await database.execute(f"ALTER TABLE mailferry.{table} SET (autovacuum_enabled = false)")
+        trickle = await enter([1, 2])
+        await database.execute("ANALYZE")
+        for _ in range(8):
+            await dispatches.originals(database, trickle)
+        backlog = await enter(range(3, 3003))
+        await asyncio.sleep(1.1)
+        before = await scanned()
+
+        assert len(await dispatches.originals(database, backlog[-500:])) == 500
+        assert await scanned() - before <= most_scanned
+    finally:
+        await database.close()

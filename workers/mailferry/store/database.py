@@ -17,6 +17,7 @@ else:
     Connection = PoolConnectionProxy
 
 CONNECT_TIMEOUT = 5
+_PLAN_LIFE = 5  # seconds. A plan made for a small ledger reads whole tables, and a backlog must not be left with it.
 # SQLSTATE classes that say nothing about the data: connection, read-only standby, login, no such database, deadlock,
 # resources, lock time-out, shutdown or cancellation, and system errors.
 _OUTAGE_CLASSES = ("08", "25", "28", "3D", "40", "53", "55", "57", "58")
@@ -48,8 +49,13 @@ def few_rows(*arrays: str) -> str:
     return f"unnest({', '.join(f'(SELECT {array})' for array in arrays)})"
 
 
-FEW_IDS = "ANY((SELECT $1::bigint[])::bigint[])"
-"""With their number hidden, as in `few_rows`. For reading, this and a comparison in Python cost less than a join."""
+def among_ids(column: str) -> str:
+    """Matches the ids in $1, with their number hidden as in `few_rows`. For reading, it costs less than a join.
+
+    The bounds keep a plan that was made for a small table from comparing each row with each id.
+    """
+    lowest, highest = (f"(SELECT {end}(given) FROM unnest($1::bigint[]) AS given)" for end in ("min", "max"))
+    return f"{column} BETWEEN {lowest} AND {highest} AND {column} = ANY((SELECT $1::bigint[])::bigint[])"
 
 
 class Database:
@@ -65,6 +71,7 @@ class Database:
             max_size=size,
             timeout=CONNECT_TIMEOUT,
             command_timeout=timeout,
+            max_cached_statement_lifetime=_PLAN_LIFE,
             reset=_nothing_to_reset,
             server_settings={"application_name": "mailferry"},
         )

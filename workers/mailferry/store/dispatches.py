@@ -10,7 +10,7 @@ from typing import NamedTuple
 from asyncpg import Record
 
 from mailferry.contracts.records import EmailRef
-from mailferry.store.database import FEW_IDS, Database, few_rows
+from mailferry.store.database import Database, among_ids, few_rows
 
 _ON_ITS_WAY = "email.state IN ('open', 'waiting')"
 CURRENT = f"""
@@ -51,7 +51,7 @@ async def _read_current(database: Database, refs: Sequence[EmailRef], fields: st
     rows = await database.fetch(
         f"""
         SELECT id, import_id::text, dispatch, {fields} FROM mailferry.emails AS email
-        WHERE id = {FEW_IDS} AND ({_ON_ITS_WAY}) IS TRUE ORDER BY id
+        WHERE {among_ids("id")} AND ({_ON_ITS_WAY}) IS TRUE ORDER BY id
         """,
         [ref.id for ref in refs],
     )
@@ -60,8 +60,10 @@ async def _read_current(database: Database, refs: Sequence[EmailRef], fields: st
 
 
 async def originals(database: Database, refs: Sequence[EmailRef]) -> list[Original]:
-    fields = "uidl, uidvalidity, arrived_at, (SELECT content FROM mailferry.originals WHERE email_id = id)"
-    return list(map(Original._make, await _read_current(database, refs, fields)))
+    rows = await _read_current(database, refs, "uidl, uidvalidity, arrived_at")
+    query = f"SELECT email_id, content FROM mailferry.originals WHERE {among_ids('email_id')}"
+    contents = dict(map(tuple, await database.fetch(query, [row[0] for row in rows])))
+    return [Original._make((*row, contents.get(row[0]))) for row in rows]
 
 
 async def pinned_writers(database: Database, refs: Sequence[EmailRef]) -> dict[int, list[str]]:

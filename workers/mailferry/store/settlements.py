@@ -8,7 +8,7 @@ from msgspec import json
 
 from mailferry.contracts.events import RecordsWritten, WrittenEmail
 from mailferry.contracts.records import EmailRef
-from mailferry.store.database import FEW_IDS, Connection, Database, few_rows
+from mailferry.store.database import Connection, Database, among_ids, few_rows
 
 HOLDS_POSITION = "state IN ('waiting', 'open', 'failed') AND NOT moved"
 
@@ -69,7 +69,7 @@ async def locate(database: Database, emails: Sequence[EmailRef], written_by: Seq
     rows = await database.fetch(
         f"""
         SELECT {_LOCATED} FROM mailferry.emails AS email
-        WHERE id = {FEW_IDS} AND (state IN ('open', 'acknowledged') AND writers <@ $2) IS TRUE
+        WHERE {among_ids("id")} AND (state IN ('open', 'acknowledged') AND writers <@ $2) IS TRUE
         """,
         [email.id for email in emails], written_by,
     )  # fmt: skip
