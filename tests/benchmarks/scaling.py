@@ -11,6 +11,7 @@ from statistics import median, quantiles
 
 import psycopg
 
+from mailferry.stages.member import HEARTBEAT
 from tests.benchmarks.rig import Rig, start_run
 from tests.benchmarks.workloads import SMALL, Workload
 from tests.services import wait_until
@@ -50,12 +51,14 @@ def _rows(connection):
 def takeover(rig, seed):
     """From `kill -9` of the poller that holds the lease, to the next email being confirmed."""
     holder, delays = "SELECT pid FROM mailferry.workers JOIN mailferry.readers ON lease = id", []
+    pollers = "SELECT count(*) FROM mailferry.workers WHERE role = 'poller' AND alive_until > now()"
     with rig.site() as site:
         site.configure()
         workers = site.start_workers(*ROLES)
         for uid, email in enumerate(replace(SMALL, emails=3).mail(seed), 1):
             workers += site.start_workers("poller")
-            time.sleep(4)  # the lease may pass to the newcomer
+            wait_until(lambda: site.sql(pollers) == [{"count": 2}], 60)
+            time.sleep(3 * HEARTBEAT)  # the lease may pass to the newcomer
             (lease,) = site.sql(holder)
             next(worker for worker in workers if worker.pid == lease["pid"]).kill()
             began = time.perf_counter()
