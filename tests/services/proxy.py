@@ -63,7 +63,12 @@ class Proxy:
         """Keep connections open and deliver nothing, not even a close, until `restore()`."""
         self._flowing.clear()
 
+    def black_hole_from(self, opening: bytes) -> None:
+        """Become a black hole when the client sends something that begins so."""
+        self._last_words = opening
+
     def restore(self) -> None:
+        self._last_words: bytes | None = None
         self._flowing.set()
         if self._listener is None:
             self._listener = socket.create_server((self.host, self.port))
@@ -110,6 +115,8 @@ class Proxy:
             while chunk := source.recv(1 << 18):
                 with self._lock:
                     setattr(self, counter, getattr(self, counter) + len(chunk))
+                if counter == "bytes_to_server" and self._last_words and chunk.startswith(self._last_words):
+                    self.black_hole()
                 wire.put((time.monotonic() + self.round_trip / 2, chunk))
         wire.put((0, b""))
         deliverer.join()

@@ -58,6 +58,13 @@ def among_ids(column: str) -> str:
     return f"{column} BETWEEN {lowest} AND {highest} AND {column} = ANY((SELECT $1::bigint[])::bigint[])"
 
 
+class _TimedConnection(asyncpg.Connection):
+    async def _cleanup_stmts(self: Any) -> None:
+        """asyncpg closes expired statements with no time limit, so a server that fell silent would hold it for ever."""
+        async with asyncio.timeout(self._config.command_timeout):
+            await super()._cleanup_stmts()  # type: ignore[misc]
+
+
 class Database:
     """Connects on first use. `name` says which database this is in errors; the URL is a secret."""
 
@@ -72,6 +79,7 @@ class Database:
             timeout=CONNECT_TIMEOUT,
             command_timeout=timeout,
             max_cached_statement_lifetime=_PLAN_LIFE,
+            connection_class=_TimedConnection,
             reset=_nothing_to_reset,
             server_settings={"application_name": "mailferry"},
         )
