@@ -72,6 +72,10 @@ class ScriptedImap:
     def advertise(self, *capabilities: str) -> None:
         self.rewrite(rb"CAPABILITY IMAP4rev1", b"CAPABILITY IMAP4rev1 " + " ".join(capabilities).encode())
 
+    def cut(self) -> None:
+        """Drops the open connections. New ones are still accepted."""
+        _shut(*self._sockets)
+
     def sent(self, pattern: str) -> list[str]:
         return [command for command in self.commands if re.search(pattern, command)]
 

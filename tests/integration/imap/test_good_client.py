@@ -4,6 +4,7 @@ import asyncio
 import math
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -42,24 +43,52 @@ async def test_idle_is_renewed_and_a_deaf_one_is_found_out(reading, watching, pr
         await task
 
 
-async def test_idle_rests_through_a_backlog_and_then_reports_what_came_meanwhile(reading, watching, mailbox, proxy):
+@pytest.fixture
+async def resting(reading, watching, mailbox, proxy):
+    """A reader whose IDLE rests, as its poll of a backlog waits for room. `finish` lets the poll end."""
     mailbox.deliver_many(order(number) for number in range(1001))
     orders = await reading(max_open_emails=1000)
-    woken, _ = watching(orders)
+    woken, watch = watching(orders)
     await asyncio.wait_for(woken.wait(), 30)
-    polling = asyncio.create_task(orders.poll())  # waits for room for its last email
+    polling = asyncio.create_task(orders.poll())
     await until(lambda: proxy.sent("^DONE"))
     while len(await orders.states()) < 1000:
         await asyncio.sleep(0.05)
     woken.clear()
+
+    async def finish():
+        assert len(proxy.sent("^IDLE")) == 1
+        settle = "UPDATE mailferry.emails SET state = 'acknowledged' WHERE reader = $1"
+        await orders.database.execute(settle, orders.name)
+        assert len(await polling) == 1001
+
+    return SimpleNamespace(orders=orders, woken=woken, watch=watch, finish=finish)
+
+
+async def test_idle_rests_through_a_backlog_and_then_reports_what_came_meanwhile(resting, mailbox):
     mailbox.deliver(order(1001))
-    assert len(proxy.sent("^IDLE")) == 1
+    await resting.finish()
+    await asyncio.wait_for(resting.woken.wait(), 30)
+    assert await resting.orders.poll() == [1002]
 
-    await orders.database.execute("UPDATE mailferry.emails SET state = 'acknowledged' WHERE reader = $1", orders.name)
 
-    assert len(await polling) == 1001
-    await asyncio.wait_for(woken.wait(), 30)
-    assert await orders.poll() == [1002]
+@pytest.mark.parametrize(
+    ("said", "instead"),
+    [(rb"1001 EXISTS", b"1002 EXISTS"), (rb"UIDVALIDITY \d+", b"UIDVALIDITY 7")],
+    ids=["a lower UID appeared", "renumbered"],
+)
+async def test_idle_reports_a_change_during_its_rest_that_brought_no_higher_uid(said, instead, resting, proxy):
+    proxy.before("^EXAMINE", lambda: proxy.rewrite(said, instead))
+    await resting.finish()
+    await asyncio.wait_for(resting.woken.wait(), 30)
+
+
+async def test_idle_reconnects_quietly_if_its_connection_was_dropped_while_it_rested(resting, proxy):
+    proxy.cut()
+    await asyncio.sleep(0.2)  # for the client to notice
+    await resting.finish()
+    await asyncio.wait_for(resting.woken.wait(), 30)
+    assert not resting.watch.done()
 
 
 @pytest.mark.parametrize(("nearby", "parallel"), [(math.inf, False), (0, True)])
@@ -296,6 +325,18 @@ async def test_an_announced_backlog_does_not_multiply_the_tries_of_a_changed_pas
     with pytest.raises(ConfigError):
         await orders.poll()
     assert len(proxy.sent("^LOGIN")) == 2  # IDLE's, and the poll's
+
+
+async def test_a_dropped_spare_connection_does_not_vouch_for_the_password(reading, watching, mailbox, proxy):
+    orders = await reading()
+    await orders.poll()
+    proxy.cut()
+    await announce(1001, orders, watching, mailbox)
+    proxy.before("^LOGIN", lambda: time.sleep(0.2), times=3)  # for others to join in
+    proxy.answer("^LOGIN", "TAG NO [AUTHENTICATIONFAILED] Authentication failed.")
+    with pytest.raises(ConfigError):
+        await orders.poll()
+    assert len(proxy.sent("^LOGIN")) == 3  # the first poll's, IDLE's, and this poll's
 
 
 async def test_connections_opened_for_a_backlog_that_needed_none_are_kept(reading, watching, mailbox, proxy):

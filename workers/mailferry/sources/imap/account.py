@@ -44,7 +44,7 @@ class ImapAccount:
 
     @property
     def has_spare(self) -> bool:
-        return bool(self._spare)
+        return any(held.connection.usable for held in self._spare)
 
     @asynccontextmanager
     async def connection(self, *, to_watch: bool = False) -> AsyncIterator[ImapConnection]:

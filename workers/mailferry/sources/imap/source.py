@@ -30,9 +30,10 @@ class ImapSource:
         self._reader = reader
         self._account = account
         self._folders: Folders | None = None
-        self._emails_announced = self._emails_polled = 0
-        """How many the folder holds, by IDLE and by the last poll."""
-        self._highest_polled = 0
+        self._emails_announced = 0
+        """How many the folder holds, by IDLE."""
+        self._polled = Selected(reader.folder, writable=False, uidvalidity=0, highest_uid=0, emails=0)
+        """The folder as the last poll found it."""
         self._in_backlog, self._backlog_over = asyncio.Event(), asyncio.Event()
 
     async def starting_point(self, start: Literal["now", "beginning"] | None = None) -> Start:
@@ -65,7 +66,7 @@ class ImapSource:
         )
 
     async def poll(self, intake: Intake) -> None:
-        new, self._emails_announced = self._emails_announced - self._emails_polled, 0
+        new, self._emails_announced = self._emails_announced - self._polled.emails, 0
         # A poll that must log in does so alone, in case the password has changed.
         further = self._account.allowance.working - 1 if new > MOST_UIDS and self._account.has_spare else 0
         opening = [asyncio.create_task(self._open_folder()) for _ in range(further)]
@@ -84,8 +85,7 @@ class ImapSource:
 
     async def _poll(self, intake: Intake) -> None:
         async with self._connected() as (connection, folders):
-            selected = await connection.select(self._check_folders(folders).on_server)
-            self._emails_polled, self._highest_polled = selected.emails, selected.highest_uid
+            self._polled = selected = await connection.select(self._check_folders(folders).on_server)
             if selected.uidvalidity != intake.scan.uidvalidity:
                 log.warning(
                     'reader "%s": the server renumbered %s (UIDVALIDITY %s, was %s). Restating the position: '
@@ -124,8 +124,9 @@ class ImapSource:
         cut_short = await connection.idle(hear, self._in_backlog, wake_at_start=not rested)
         if cut_short:
             await self._backlog_over.wait()
+        if cut_short and connection.usable:
             selected = await connection.select(folder)  # afresh, or the server would tell of each email marked
-            if selected.highest_uid > self._highest_polled:
+            if selected.may_have_news_since(self._polled):
                 hear(selected.emails)
         return cut_short
 
