@@ -122,13 +122,14 @@ class ImapSource:
             wake()
 
         cut_short = await connection.idle(hear, self._in_backlog, wake_at_start=not rested)
-        if cut_short:
-            await self._backlog_over.wait()
-        if cut_short and connection.usable:
+        if not cut_short:
+            return False
+        await self._backlog_over.wait()
+        if connection.usable:
             selected = await connection.select(folder)  # afresh, or the server would tell of each email marked
             if selected.may_have_news_since(self._polled):
                 hear(selected.emails)
-        return cut_short
+        return True
 
     async def apply(self, action: Action, uidvalidity: int | None, uidls: Sequence[str]) -> bool:
         mark_read, delete = (action.mark_read, action.delete) if isinstance(action, OnSuccess) else (False, False)
