@@ -56,6 +56,22 @@ async def test_one_silent_connection_condemns_the_rest_of_its_pool(postgres_url)
         await database.close()
 
 
+async def test_a_database_that_falls_silent_while_an_old_statement_is_closed_is_an_outage(postgres_url, monkeypatch):
+    monkeypatch.setattr("mailferry.store.database._PLAN_LIFE", 0.1)
+    with Link.before(postgres_url) as link:
+        database = Database(link.route(postgres_url), size=1, timeout=2)
+        await database.value("SELECT 1")
+        await asyncio.sleep(0.3)
+        link.black_hole_from(b"C")  # the protocol's Close
+
+        with pytest.raises(Outage, match="did not answer in time"):
+            await asyncio.wait_for(database.value("SELECT 2"), 20)
+
+        link.restore()
+        assert await database.value("SELECT 3") == 3
+        await database.close()
+
+
 async def test_a_session_ended_inside_a_transaction_is_not_asked_to_roll_back(database, caplog):
     """The server's last words have arrived, and the end of the connection has not."""
     with Link.before(database.url) as link:

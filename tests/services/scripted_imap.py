@@ -94,7 +94,7 @@ class ScriptedImap:
     def __exit__(self, *_: object) -> None:
         _shut(self._listener)
         self._threads[0].join()
-        _shut(*self._sockets)
+        self.cut()
         for thread in self._threads:
             thread.join()
         for each in (self._listener, *self._sockets):

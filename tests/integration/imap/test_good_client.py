@@ -314,13 +314,17 @@ async def test_further_connections_open_before_the_search_if_idle_announced_a_ba
     assert before_the_search == 1 + opened  # and one for IDLE
 
 
+def refuse_logins(proxy):
+    proxy.before("^LOGIN", lambda: time.sleep(0.2), times=3)  # for others to join in
+    proxy.answer("^LOGIN", "TAG NO [AUTHENTICATIONFAILED] Authentication failed.")
+
+
 async def test_an_announced_backlog_does_not_multiply_the_tries_of_a_changed_password(
     reading, watching, mailbox, proxy
 ):
     orders = await reading()
     await announce(1001, orders, watching, mailbox)
-    proxy.before("^LOGIN", lambda: time.sleep(0.2), times=3)  # for others to join in
-    proxy.answer("^LOGIN", "TAG NO [AUTHENTICATIONFAILED] Authentication failed.")
+    refuse_logins(proxy)
     await readers.reset(orders.database, orders.name, orders.configuration.mailbox(orders.name), Start(1, 0))
     with pytest.raises(ConfigError):
         await orders.poll()
@@ -332,8 +336,7 @@ async def test_a_dropped_spare_connection_does_not_vouch_for_the_password(readin
     await orders.poll()
     proxy.cut()
     await announce(1001, orders, watching, mailbox)
-    proxy.before("^LOGIN", lambda: time.sleep(0.2), times=3)  # for others to join in
-    proxy.answer("^LOGIN", "TAG NO [AUTHENTICATIONFAILED] Authentication failed.")
+    refuse_logins(proxy)
     with pytest.raises(ConfigError):
         await orders.poll()
     assert len(proxy.sent("^LOGIN")) == 3  # the first poll's, IDLE's, and this poll's
