@@ -95,15 +95,19 @@ async def test_connections_are_replaced_before_their_token_expires(signing_in, t
         orders = await signing_in("generic refresh token", server={"port": proxy.port})
         await orders.poll()
         woken, task = watching(orders)
-        await asyncio.to_thread(wait_until, lambda: len(tokens.requests) >= 3 or task.done())
+
+        def logins():
+            return len(proxy.sent("^AUTHENTICATE XOAUTH2"))
+
+        await asyncio.to_thread(wait_until, lambda: logins() >= 4 or task.done())  # the poll's, then three for IDLE
         assert not task.done()
+        assert len(tokens.requests) >= 3
         woken.clear()
-        logins = len(proxy.sent("^AUTHENTICATE XOAUTH2"))
+        before = logins()
         tokens.mailbox().deliver(order(1))
         await asyncio.wait_for(woken.wait(), 30)
         assert await orders.poll() == [1]
-        assert logins >= 4  # the poll's, then one for IDLE with each token
-        assert len(proxy.sent("^AUTHENTICATE XOAUTH2")) > logins
+        assert logins() > before
     assert len({request["refresh_token"] for request in tokens.requests}) == len(tokens.requests)
 
 
