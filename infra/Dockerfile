@@ -1,12 +1,12 @@
 # From the checkout's root: docker build --file infra/Dockerfile --tag mailferry:0.1.0 .
-FROM python:3.11-slim AS build
+FROM python:3.14-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md infra/requirements.txt ./
 COPY workers workers
 RUN python -m venv /opt/mailferry \
     && /opt/mailferry/bin/pip install --no-cache-dir --constraint requirements.txt '.[oauth,telemetry]'
 
-FROM python:3.11-slim
+FROM python:3.14-slim
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin mailferry
 COPY --from=build /opt/mailferry /opt/mailferry
 ENV PATH=/opt/mailferry/bin:$PATH \

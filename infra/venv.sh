@@ -1,14 +1,13 @@
 # Sourced by the scripts beside it, after they set $root to the checkout.
 venv=$root/.venv
+python_version=$(cat "$root/.python-version")
 
 find_python() {
-    for python in ${PYTHON:-python3.11 python3 python3.12 python3.13 python3.14}; do
-        if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
-            return
-        fi
-    done
-    echo "Python 3.11 or newer was not found. Install it, or name it in PYTHON." >&2
-    exit 1
+    python=${PYTHON:-python$python_version}
+    if ! "$python" -c '' 2>/dev/null; then
+        echo "$python was not found. Install Python $python_version, or name it in PYTHON." >&2
+        exit 1
+    fi
 }
 
 # prepare_venv NAME PIP_ARGUMENT...: install into .venv, unless NAME was installed from the same files before.
@@ -17,14 +16,15 @@ prepare_venv() (
     shift
     cd "$root"
     wanted=$(pwd | cat - pyproject.toml infra/requirements.txt | cksum)
-    # A half-made environment, one whose Python has gone and one that was moved are all made again.
-    if [ "$(cat "$venv/made-in" 2>/dev/null)" != "$root" ] || [ ! -x "$venv/bin/python" ]; then
+    # An environment is made again if it is half made, was moved, or its Python has gone or is no longer the one wanted.
+    made_for="$root $python_version"
+    if [ "$(cat "$venv/made-for" 2>/dev/null)" != "$made_for" ] || [ ! -x "$venv/bin/python" ]; then
         find_python
         if ! "$python" -m venv --clear "$venv"; then
-            echo "Could not make $venv. On Debian and Ubuntu, install python3-venv." >&2
+            echo "Could not make $venv. On Debian and Ubuntu, install python$python_version-venv." >&2
             exit 1
         fi
-        printf '%s\n' "$root" >"$venv/made-in"
+        printf '%s\n' "$made_for" >"$venv/made-for"
     fi
     if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
         echo "Installing Python packages into $venv." >&2

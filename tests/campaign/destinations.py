@@ -48,7 +48,7 @@ class Files:
         for _ in range(2):
             try:
                 self._read_on()
-            except (ValueError, IndexError, TypeError):
+            except ValueError, IndexError, TypeError:
                 self._counts.clear()
             if not (short := {email.number for email in emails if self._counts[email.number] < email.lines}):
                 break

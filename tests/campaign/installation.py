@@ -56,7 +56,7 @@ class Link(Proxy):
 
 
 class Worker:
-    def __init__(self, site: "Installation", role: str, number: int, without: str | None) -> None:
+    def __init__(self, site: Installation, role: str, number: int, without: str | None) -> None:
         self.role, self.name = role, f"{role}-{number}"
         self.log = site.folder / f"{self.name}.log"
         self.links = {"postgres": Link(site.postgres.ports["postgres"]), "rabbitmq": Link(site.rabbitmq.ports["amqp"])}

@@ -5,6 +5,7 @@ import gc
 import weakref
 
 import pytest
+from aio_pika import RobustQueue
 from faststream.rabbit.message import RabbitMessage
 
 from mailferry.broker.rabbit import Broker
@@ -37,6 +38,34 @@ async def test_a_consumer_takes_no_more_than_its_prefetch_even_after_reconnectin
             finish.set()
             await broker.close()
             await onlooker.close()
+
+
+async def test_a_message_that_arrives_while_its_consumer_starts_is_handled(amqp_url, monkeypatch):
+    queue, broker, handled, consume = work_queue("parser"), Broker(amqp_url), asyncio.Event(), RobustQueue.consume
+
+    async def handle(_delivery):
+        handled.set()
+        return True
+
+    async def consume_until_a_delivery(self, callback, **options):
+        delivered = asyncio.Event()
+
+        async def deliver(message):
+            await callback(message)
+            delivered.set()
+
+        tag = await consume(self, deliver, **options)
+        await delivered.wait()
+        return tag
+
+    monkeypatch.setattr(RobustQueue, "consume", consume_until_a_delivery)
+    try:
+        await broker.connect()
+        await broker.send_json(queue, None, b"{}")
+        await broker.consume(queue, handle, 1)
+        assert handled.is_set()
+    finally:
+        await broker.close()
 
 
 async def test_a_handled_message_is_freed_without_waiting_for_the_garbage_collector(amqp_url):

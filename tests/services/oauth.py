@@ -119,7 +119,7 @@ class TokenServer:
         if authorization:
             form["client_secret"] = unquote_plus(base64.b64decode(authorization[6:]).decode().partition(":")[2])
         if assertion := form.get("client_assertion") or form.get("assertion"):
-            public = application_key()[0].public_key()
+            public = jwt.Key.load(application_key()[0].public_key(), jwt.get_unverified_header(assertion)["alg"])
             form["claims"] = jwt.decode(assertion, public, ["RS256", "PS256"], {"verify_aud": False}, leeway=5)
         self.requests.append(form)
         return self.failure or self._grant(form)
@@ -131,7 +131,7 @@ class TokenServer:
         if form.get("refresh_token", self.refresh_token) != self.refresh_token:
             return 400, {"error": "invalid_grant", "error_description": "Token has been expired or revoked."}
         claims = {"jti": secrets.token_hex(8)} | ({"roles": self.roles} if self.roles else {})
-        token = jwt.encode(claims, secrets.token_bytes(32))
+        token = jwt.encode(claims, jwt.Key.from_secret(secrets.token_bytes(32), "HS256"))
         if self.roles:
             self.issued[token] = time.time() + self.life
         answer = {"access_token": token, "token_type": "Bearer", "expires_in": self.life}

@@ -1,11 +1,8 @@
 import time
 from collections.abc import Callable
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
-def wait_until(condition: Callable[[], T], timeout: float = 30, interval: float = 0.05) -> T:
+def wait_until[T](condition: Callable[[], T], timeout: float = 30, interval: float = 0.05) -> T:
     """Return the condition's first true value, or fail at the deadline."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):

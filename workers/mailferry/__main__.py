@@ -22,11 +22,11 @@ def main() -> None:
 
 
 def _is_interruption(error: BaseException | None) -> bool:
-    """Python wraps a Ctrl-C that lands in the making of a class, and so do some extension modules."""
+    """Some extension modules wrap a Ctrl-C that lands in their import."""
     return error is not None and (isinstance(error, KeyboardInterrupt) or _is_interruption(error.__cause__))
 
 
-def _interrupt_again(unraisable: "sys.UnraisableHookArgs") -> None:
+def _interrupt_again(unraisable: sys.UnraisableHookArgs) -> None:
     """Python prints and then ignores a Ctrl-C that lands in a finalizer, and every import runs one."""
     if isinstance(unraisable.exc_value, KeyboardInterrupt):
         signal.signal(signal.SIGALRM, signal.default_int_handler)

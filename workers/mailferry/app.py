@@ -82,7 +82,7 @@ def run_all(plan: Plan, urls: ServiceUrls) -> int:
     return supervise(processes, watch)
 
 
-def run_worker(role: Stage, plan: Plan, urls: ServiceUrls, listeners: "Sequence[Listener] | None" = None) -> int:
+def run_worker(role: Stage, plan: Plan, urls: ServiceUrls, listeners: Sequence[Listener] | None = None) -> int:
     """Unless it is given `listeners`, it listens where the environment says."""
     configure_logs(role)
     tune_for_batches()
@@ -100,7 +100,7 @@ def run_worker(role: Stage, plan: Plan, urls: ServiceUrls, listeners: "Sequence[
     return ExitCode.OK
 
 
-def _public_listeners(plan: Plan) -> "list[Listener]":
+def _public_listeners(plan: Plan) -> list[Listener]:
     if not (plan.telemetry.health_address or plan.telemetry.metrics_address):
         return []
     from mailferry.telemetry.endpoints import public_listeners
@@ -108,7 +108,7 @@ def _public_listeners(plan: Plan) -> "list[Listener]":
     return public_listeners(plan.telemetry)
 
 
-def _answer_for_all(public: "Sequence[Listener]", inner: "Mapping[str, Listener]") -> int:
+def _answer_for_all(public: Sequence[Listener], inner: Mapping[str, Listener]) -> int:
     """A process of its own, because the supervisor forks and so should have no threads at work."""
     from mailferry.telemetry.endpoints import gathered_pages, serve
 
@@ -124,7 +124,7 @@ def _ledger_for(role: Stage, file: ConfigFile, url: str) -> Database:
     return Database(url, size=batches_in_hand(len(file.configuration().readers)))
 
 
-async def _serve(role: Stage, plan: Plan, urls: ServiceUrls, listeners: "Sequence[Listener]") -> None:
+async def _serve(role: Stage, plan: Plan, urls: ServiceUrls, listeners: Sequence[Listener]) -> None:
     member = Member(role, plan.file, _ledger_for(role, plan.file, urls.postgres), Broker(urls.amqp), plan.readers)
     health, gauges = Health(member), Gauges(member, exported=bool(plan.telemetry.metric_exporters))
     working = asyncio.create_task(_work(member, plan, urls, health, gauges))

@@ -96,7 +96,7 @@ def as_json_lines(rows, _chance):
 
 
 def as_fixed_width(rows, _chance):
-    return "".join("".join(map(str.ljust, row, WIDTHS)) + "\r\n" for row in [COLUMNS, *rows]).encode()
+    return "".join("".join(map(str.ljust, row, WIDTHS, strict=False)) + "\r\n" for row in [COLUMNS, *rows]).encode()
 
 
 def as_zip(rows, _chance):

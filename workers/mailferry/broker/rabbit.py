@@ -115,6 +115,7 @@ class Broker:
             decoder=whole_message,
         )
         subscriber(on_message)
+        subscriber.running = True  # or what arrives before start() returns is neither handled nor given back
         async with self._outage_on_failure():
             await subscriber.start()
         self._subscribers[queue] = subscriber

@@ -81,7 +81,7 @@ def migrate(
         say("The ledger's schema is up to date.", stderr=print_sql)
 
 
-async def _pending(database: "Database") -> list["Migration"]:
+async def _pending(database: Database) -> list[Migration]:
     from mailferry.store.migrate import pending_migrations
 
     async with database.connection() as connection:

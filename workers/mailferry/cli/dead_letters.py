@@ -137,7 +137,7 @@ def _require_choice(ids: list[int] | None, every: bool, reader: str | None, reas
         raise typer.BadParameter("name them by id, or with --reader, --reason or --all")
 
 
-def _find(ledger: "Ledger", ids: list[int] | None, reader: str | None, reason: str | None) -> list["DeadLetter"]:
+def _find(ledger: Ledger, ids: list[int] | None, reader: str | None, reason: str | None) -> list[DeadLetter]:
     from mailferry.store import dead_letters
 
     letters = ledger.run(dead_letters.find(ledger.database, ids=ids or None, reader=reader, reason=reason))

@@ -53,7 +53,7 @@ def demo(keep: Annotated[bool, typer.Option("--keep", help="Leave it running unt
     )
 
 
-def _show_outcome(console: "Console", outcome: "Outcome") -> None:
+def _show_outcome(console: Console, outcome: Outcome) -> None:
     from rich.padding import Padding
     from rich.text import Text
 
@@ -68,7 +68,7 @@ def _show_outcome(console: "Console", outcome: "Outcome") -> None:
         console.print("     [dim]- not an order, so never downloaded[/]")
 
 
-def _show_ending(console: "Console", ending: "Ending") -> None:
+def _show_ending(console: Console, ending: Ending) -> None:
     console.print(
         f"\n[bold]Table[/]     [green]{ending.rows} rows[/] in orders, each stored once\n"
         f"[bold]Mailbox[/]   {ending.processed} emails moved to Processed, {ending.unread} left unread in INBOX\n"
@@ -76,7 +76,7 @@ def _show_ending(console: "Console", ending: "Ending") -> None:
     )
 
 
-def _keep_running(console: "Console", running: "Installation") -> None:
+def _keep_running(console: Console, running: Installation) -> None:
     from rich.markup import escape
 
     from mailferry.embedded.ports import LOOPBACK

@@ -75,7 +75,7 @@ def _moment(text: str | None, option: str) -> datetime | None:
 
     try:
         return None if text is None else moment(text)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         expected = 'expected a date such as 2026-01-31, a time such as "2026-01-31 09:00", or an age such as 2d'
         raise typer.BadParameter(expected, param_hint=option) from None
 
@@ -102,7 +102,7 @@ def show_email(
     return show(facts(*_about(found)))
 
 
-def _about(found: "History") -> Iterator[tuple[str, object]]:
+def _about(found: History) -> Iterator[tuple[str, object]]:
     email = found.email
     yield "Email", styled(f"{email.id}, {email.state}", f"bold {_STYLES.get(email.state, '')}")
     yield "Reason", email.reason

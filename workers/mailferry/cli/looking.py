@@ -49,7 +49,7 @@ def check(
 
     steps: list[Step] = []
 
-    def report(step: "Step") -> None:
+    def report(step: Step) -> None:
         if not as_json:
             if not steps or steps[-1].subject != step.subject:
                 say(styled(step.subject, "bold"))
@@ -93,7 +93,7 @@ def folders(
     return show(table(("Server", "Folder", "Kind", "Used by"), rows, wrap=("Folder", "Used by")))
 
 
-def _as_workers_see(file: "ConfigFile", reader: str = "", **overrides: object) -> "Configuration":
+def _as_workers_see(file: ConfigFile, reader: str = "", **overrides: object) -> Configuration:
     import asyncio
 
     from mailferry.operations.onlooking import settings_in_force
@@ -146,13 +146,13 @@ def preview(
         say(f"No mail arrived in the last {lasting(found.window)}. To look further back, add --window 30d.")
 
 
-def _most_telling(emails: list["PreviewedEmail"]) -> list["PreviewedEmail"]:
+def _most_telling(emails: list[PreviewedEmail]) -> list[PreviewedEmail]:
     """In their own order. Room goes first to failures, then to matches, and among equals to the newest."""
     places = sorted(range(len(emails)), key=lambda n: (_TELLING.index(emails[n].outcome), -n))
     return [emails[place] for place in sorted(places[:_EMAILS_FOR_PEOPLE])]
 
 
-def _show_preview(found: "Preview", listed: list["PreviewedEmail"]) -> None:
+def _show_preview(found: Preview, listed: list[PreviewedEmail]) -> None:
     emails = [
         (
             _short(each.uidl),
@@ -182,7 +182,7 @@ def _short(uidl: str) -> str:
     return uidl if len(uidl) <= 16 else f"{uidl[:7]}…{uidl[-8:]}"
 
 
-def _verdict(email: "PreviewedEmail") -> object:
+def _verdict(email: PreviewedEmail) -> object:
     if email.outcome == "matched":
         return styled(counted(email.records, "record"), "green")
     return (
@@ -190,7 +190,7 @@ def _verdict(email: "PreviewedEmail") -> object:
     )
 
 
-def _summary(found: "Preview", listed: list["PreviewedEmail"]) -> Iterator[tuple[str, object]]:
+def _summary(found: Preview, listed: list[PreviewedEmail]) -> Iterator[tuple[str, object]]:
     for email in listed:
         for remark in filter(None, (email.reason, *email.notes)):
             yield f"UID {_short(email.uidl)}", styled(remark, "red" if email.outcome == "failed" else "")

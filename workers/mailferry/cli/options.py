@@ -18,7 +18,7 @@ def reader_names(context: typer.Context, incomplete: str) -> list[str]:
     named = context.params.get("config") or os.environ.get(CONFIG_VARIABLE) or DEFAULT_CONFIG
     try:
         names = list(tomllib.loads(Path(named).read_text("utf-8-sig"))["readers"])
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return []
     return [name for name in names if str(name).startswith(incomplete)]
 

@@ -53,7 +53,7 @@ def reset(
         say(f'Reader "{reader}" is reset. It takes {which}{", unless imported before" if skip_imported else ""}.')
 
 
-def _target(to: str) -> "Target":
+def _target(to: str) -> Target:
     match to.lower():
         case "now":
             return "now"

@@ -47,7 +47,7 @@ def status(
             show(_screen(ledger.run(gather_status(ledger))))
 
 
-def _watch(ledger: "Ledger", as_json: bool) -> None:
+def _watch(ledger: Ledger, as_json: bool) -> None:
     from rich.live import Live
 
     recent: deque[tuple[float, int, int]] = deque(maxlen=6)
@@ -73,7 +73,7 @@ def _watch(ledger: "Ledger", as_json: bool) -> None:
         live.stop()
 
 
-def _readings(ledger: "Ledger") -> Iterator["Status | Outage"]:
+def _readings(ledger: Ledger) -> Iterator[Status | Outage]:
     from mailferry.operations.status import gather_status
 
     for reading in count():
@@ -86,7 +86,7 @@ def _readings(ledger: "Ledger") -> Iterator["Status | Outage"]:
         time.sleep(min(max(1, 5 * (time.monotonic() - began)), 10) if reading else 1)
 
 
-def _screen(now: "Status", throughput: str | None = None) -> "RenderableType":
+def _screen(now: Status, throughput: str | None = None) -> RenderableType:
     from rich.console import Group
 
     rows = [
@@ -111,14 +111,14 @@ def _screen(now: "Status", throughput: str | None = None) -> "RenderableType":
     return Group(readers, "", facts(*remarks, *_services(now), ("Throughput", throughput)))
 
 
-def _position(reader: "ReaderReport") -> str:
+def _position(reader: ReaderReport) -> str:
     if not reader.position_cause:
         return "not yet read"
     when = f"{_CAUSES.get(reader.position_cause, reader.position_cause)} {ago(reader.position_at)}"
     return "none" if reader.position is None else f"{reader.position}, {when}"
 
 
-def _remarks(reader: "ReaderReport") -> Iterator[object]:
+def _remarks(reader: ReaderReport) -> Iterator[object]:
     if reader.error:
         yield styled(f"Its last poll failed {ago(reader.error_at)}: {reader.error}", "red")
     if reader.retry_reason:
@@ -134,7 +134,7 @@ def _remarks(reader: "ReaderReport") -> Iterator[object]:
         yield styled(f"Quiet for longer than expect_every: {last}.", "yellow")
 
 
-def _services(now: "Status") -> Iterator[tuple[str, object]]:
+def _services(now: Status) -> Iterator[tuple[str, object]]:
     from mailferry.operations.status import missing_roles
 
     running = ", ".join(counted(number, role) for role, number in Counter(w.role for w in now.workers).items())

@@ -21,7 +21,7 @@ _ENDLESS = 1_000_000
 _UNITS = (("d", 86400), ("h", 3600), ("min", 60))
 
 
-def console(*, stderr: bool = False) -> "Console":
+def console(*, stderr: bool = False) -> Console:
     """Into a pipe nothing is wrapped, so that grep sees whole lines."""
     from rich.console import Console
 
@@ -29,7 +29,7 @@ def console(*, stderr: bool = False) -> "Console":
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
 
 
-def styled(value: object, style: str = "", *, most: int | None = None) -> "Text":
+def styled(value: object, style: str = "", *, most: int | None = None) -> Text:
     """Any value as people read it, cut to `most` columns."""
     from rich.text import Text
 
@@ -63,7 +63,7 @@ def warn(message: str) -> None:
     say(styled(message, "yellow"), stderr=True)
 
 
-def show(*blocks: "RenderableType") -> None:
+def show(*blocks: RenderableType) -> None:
     from rich.segment import Segment, Segments
 
     screen = console()
@@ -78,7 +78,7 @@ def show(*blocks: "RenderableType") -> None:
 
 def table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], *, wrap: Sequence[str] = (), cut: Sequence[str] = ()
-) -> "Table":
+) -> Table:
     """On a narrow terminal, only the columns in `wrap` and `cut` give way. Numbers go to the right."""
     from rich.table import Table
 
@@ -107,7 +107,7 @@ def show_records(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> N
     return None
 
 
-def facts(*pairs: tuple[str, object]) -> "Table":
+def facts(*pairs: tuple[str, object]) -> Table:
     """Labelled values, leaving out the empty ones."""
     from rich.table import Table
 

@@ -1,7 +1,8 @@
 """A feed's contract: the fields that its records have."""
 
 import re
-from datetime import UTC, datetime
+import warnings
+from datetime import UTC, date, datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, PositiveInt, model_validator
@@ -21,8 +22,9 @@ def _as_strptime(spelled: str) -> str:
         spelled = re.sub(r"(?i)(?<!%)(y+|m+|d+|h+|s+)", lambda m: _DATE_TOKENS.get(m[0].lower(), "%?"), spelled)
     probe = datetime(2024, 11, 23, tzinfo=UTC)
     try:
-        whole = datetime.strptime(probe.strftime(spelled), spelled).date() == probe.date()  # noqa: DTZ007
-    except (ValueError, re.error):
+        with warnings.catch_warnings(action="ignore"):  # about a format without a year, which is refused here
+            whole = date.strptime(probe.strftime(spelled), spelled) == probe.date()
+    except ValueError, re.error:
         whole = False
     if not whole:
         raise ValueError('expected a format with a day, a month and a year, such as "DD/MM/YYYY" or "%d/%m/%Y"')
@@ -56,7 +58,7 @@ class FieldSource(Options):
     """This field's decimal mark, if it is not the reader's."""
 
     @model_validator(mode="after")
-    def _one_place(self) -> "FieldSource":
+    def _one_place(self) -> FieldSource:
         if sum(place is not None for place in (self.heading, self.column, self.path, self.constant)) > 1:
             raise ValueError("set only one of heading, column, path and constant")
         return self

@@ -26,7 +26,7 @@ class ConfigFile:
     document: dict[str, Any]
 
     @classmethod
-    def read(cls, path: Path) -> "ConfigFile":
+    def read(cls, path: Path) -> ConfigFile:
         try:
             return cls(path.absolute(), tomllib.loads(path.read_text("utf-8-sig")))
         except FileNotFoundError:
@@ -62,7 +62,7 @@ class ConfigFile:
                 try:
                     if overrides[key] is not None:
                         _override(document["readers"][reader], key, copy.deepcopy(overrides[key]))
-                except (AttributeError, IndexError, TypeError, ValueError):
+                except AttributeError, IndexError, TypeError, ValueError:
                     return [f"readers.{reader}.{key}: names nothing in the file. Unset it."]
         try:
             return Configuration.model_validate(document, context={"folder": self.path.parent})

@@ -16,7 +16,7 @@ def codec_name(label: str) -> str | None:
         known = webencodings.lookup(label)
         name = codecs.lookup(known.codec_info.name if known and known.name != "replacement" else label).name
         "a".encode(name)  # Refuses codecs that are not text encodings.
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         return None
     return name
 
@@ -46,7 +46,7 @@ class RecordType(Options):
     """Columns whose values name the header it belongs to. Without a key, that is the last header above it."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> "RecordType":
+    def _consistent(self) -> RecordType:
         if self.widths and len(self.widths) != len(self.columns):
             raise ValueError("give one width for each column")
         if not set(self.key) <= set(self.columns):
@@ -97,7 +97,7 @@ class FileOptions(Options):
     """Read an empty file, or one where `record` finds nothing, as no records instead of failing its email."""
 
     @model_validator(mode="after")
-    def _consistent(self) -> "FileOptions":
+    def _consistent(self) -> FileOptions:
         marks = [mark for mark in (self.quote, self.escape) if mark]
         if len(set(marks)) < len(marks) or any(mark in (self.delimiter or "") for mark in marks):
             raise ValueError("delimiter, quote and escape must differ")

@@ -66,7 +66,7 @@ class Reading(FileOptions):
     limits: Limits = Limits()
 
     @model_validator(mode="after")
-    def _fields_are_distinct_and_declared(self) -> "Reading":
+    def _fields_are_distinct_and_declared(self) -> Reading:
         names = [name.strip().casefold() for name in (*self.fields, *EML_FIELD_NAMES)]
         if "" in names or len(set(names)) < len(names):
             raise ValueError("the names in fields must differ from each other and from the EML fields, ignoring case")

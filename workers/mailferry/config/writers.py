@@ -117,7 +117,7 @@ class CsvOptions(_TextFile):
         try:
             if b'",\n'.decode(encoding) == '",\n':
                 return codecs.lookup(encoding).name
-        except (LookupError, UnicodeError):
+        except LookupError, UnicodeError:
             pass
         raise ValueError('expected an encoding that extends ASCII, such as "utf-8", "utf-8-sig" or "windows-1252"')
 

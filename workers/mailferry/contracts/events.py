@@ -25,7 +25,7 @@ class Event(Struct, kw_only=True):
     def from_json(cls, message: bytes) -> Self:
         try:
             return json.decode(message, type=cls)
-        except (DecodeError, UnicodeError, RecursionError):  # whose text may quote the message
+        except DecodeError, UnicodeError, RecursionError:  # whose text may quote the message
             raise Unreadable(f"it is no {cls.__name__} of a version that is known here") from None
 
 

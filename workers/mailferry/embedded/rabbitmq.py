@@ -52,7 +52,7 @@ class RabbitMQ(Server):
             with socket.create_connection((LOOPBACK, self.ports["amqp"]), timeout=5) as connection:
                 connection.sendall(b"AMQP\x00\x00\x09\x01")
                 return connection.recv(4096).startswith(b"\x01")
-        except (OSError, KeyError):  # no port is on record once the folder has been deleted
+        except OSError, KeyError:  # no port is on record once the folder has been deleted
             return False
 
     def _configuration(self) -> dict[str, str]:

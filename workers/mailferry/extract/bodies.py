@@ -113,7 +113,7 @@ def strip_html(html: str) -> str:
     return "\n".join(lines).strip("\n")
 
 
-def _is_data_cell(cell: "LexborNode") -> bool:
+def _is_data_cell(cell: LexborNode) -> bool:
     """A cell alone in its row is page layout, and keeps its lines."""
     sibling = cell.next
     while sibling is not None and sibling.tag not in ("td", "th"):
@@ -121,7 +121,7 @@ def _is_data_cell(cell: "LexborNode") -> bool:
     return sibling is not None or _cell_before(cell)
 
 
-def _cell_before(cell: "LexborNode") -> bool:
+def _cell_before(cell: LexborNode) -> bool:
     sibling = cell.prev
     while sibling is not None and sibling.tag not in ("td", "th"):
         sibling = sibling.prev

@@ -67,7 +67,7 @@ def _as_damage(name: str) -> Iterator[None]:
     """Each of these libraries raises a dozen kinds of error on damaged input."""
     try:
         yield
-    except (BadEmail, MemoryError):
+    except BadEmail, MemoryError:
         raise
     except Exception:
         raise BadEmail("damaged_container", f'"{name}" is damaged or cut short. Ask the sender for it again.') from None
@@ -95,7 +95,7 @@ def _zip_members(name: str, data: bytes, allowance: Allowance) -> list[Member] |
     ]
 
 
-def _zip_name(entry: "ZipInfo") -> str:
+def _zip_name(entry: ZipInfo) -> str:
     name = entry.filename
     if not entry.flag_bits & 0x800:  # macOS writes UTF-8 without saying so
         try:
@@ -105,7 +105,7 @@ def _zip_name(entry: "ZipInfo") -> str:
     return storable(name.replace("\\", "/"))
 
 
-def _read_zipped(name: str, archive: "ZipFile", entry: "ZipInfo", allowance: Allowance) -> bytes:
+def _read_zipped(name: str, archive: ZipFile, entry: ZipInfo, allowance: Allowance) -> bytes:
     if entry.flag_bits & 1:
         raise Unopenable(name, "protected by a password")
     if entry.compress_type not in (0, 8, 12, 14):
@@ -130,7 +130,7 @@ def _tar_members(name: str, data: bytes, allowance: Allowance) -> list[Member]:
     return members
 
 
-def _read_tarred(name: str, archive: "TarFile", entry: "TarInfo", allowance: Allowance) -> bytes:
+def _read_tarred(name: str, archive: TarFile, entry: TarInfo, allowance: Allowance) -> bytes:
     allowance.count_bytes(entry.size)
     with _as_damage(name):
         member = archive.extractfile(entry)

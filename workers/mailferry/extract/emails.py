@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Generator, Iterator
 from hashlib import sha256
-from typing import Generic, TypeVar, cast
+from typing import cast
 
 from msgspec import Struct, field
 
@@ -25,11 +25,9 @@ from mailferry.selection.attachments import DATA_EXTENSIONS, extension, is_decla
 _BODY_REMNANT = re.compile(r"ATT\d{5}\.html?")
 _NAMES_SHOWN = 5
 
-Eml_co = TypeVar("Eml_co", bound=EmlFields | None, covariant=True)
 
-
-class Extracted(Struct, Generic[Eml_co]):
-    eml: Eml_co
+class Extracted[Eml: EmlFields | None](Struct):
+    eml: Eml
     """None for a bare file."""
     tables: list[Table] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -41,7 +39,7 @@ class Extracted(Struct, Generic[Eml_co]):
 
 
 Extraction = Extracted[EmlFields]
-AnyExtraction = Extracted[EmlFields | None]
+AnyExtraction = Extraction | Extracted[None]
 
 
 def extract_email(

@@ -14,7 +14,7 @@ _SELF_CLOSED = re.compile(rb"<(?:title|script|style|textarea|iframe)\b[^<>]*/>",
 _NESTING_TAG = re.compile(rb"<(/?)(tr|table|div|blockquote|[uod]l|center|section|span|font|[biu])[\s>]", re.IGNORECASE)
 
 
-def parse_html(utf8: bytes) -> "LexborHTMLParser":
+def parse_html(utf8: bytes) -> LexborHTMLParser:
     from selectolax.lexbor import LexborHTMLParser
 
     if utf8.count(b"<") > _DEEPEST:

@@ -64,5 +64,5 @@ def _extra_fields(email: Email, headers: tuple[str, ...], taken: tuple[str, ...]
 def _iso_date(date: str) -> str:
     try:
         return parsedate_to_datetime(date).isoformat()
-    except (ValueError, OverflowError, IndexError):
+    except ValueError, OverflowError, IndexError:
         return date

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import asyncpg
 
@@ -21,8 +21,6 @@ from mailferry.store.migrate import migrate
 if TYPE_CHECKING:
     from mailferry.broker.rabbit import Broker
 
-Result = TypeVar("Result")
-
 
 @dataclass(frozen=True)
 class Ledger:
@@ -33,7 +31,7 @@ class Ledger:
     amqp_url: str
     runner: asyncio.Runner
 
-    def run(self, work: Coroutine[Any, Any, Result]) -> Result:
+    def run[Result](self, work: Coroutine[Any, Any, Result]) -> Result:
         try:
             return self.runner.run(work)
         except asyncpg.InsufficientPrivilegeError as error:
@@ -66,7 +64,7 @@ async def _database(url: str) -> Database:
 
 
 @asynccontextmanager
-async def connected_broker(url: str, *, declare: bool = True) -> AsyncIterator["Broker"]:
+async def connected_broker(url: str, *, declare: bool = True) -> AsyncIterator[Broker]:
     if not url:
         raise Outage("the private broker is not running. `mailferry run` starts it.")
     from mailferry.broker.rabbit import Broker

@@ -3,15 +3,12 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
-from typing import Any, TypeVar
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
+from typing import Any
 
 
-async def in_order(
-    jobs: AsyncGenerator[Job, None], work: Callable[[Job], Awaitable[Result]], ahead: int
-) -> AsyncGenerator[Result, None]:
+async def in_order[Job, Result](
+    jobs: AsyncGenerator[Job], work: Callable[[Job], Awaitable[Result]], ahead: int
+) -> AsyncGenerator[Result]:
     """At most `ahead` jobs are begun and not yet consumed. An error comes out in its turn. Use with `aclosing`."""
     room = asyncio.Semaphore(ahead)
     begun: asyncio.Queue[asyncio.Future[Result] | None] = asyncio.Queue()

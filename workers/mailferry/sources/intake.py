@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import TypeVar
 
 from opentelemetry.trace import SpanKind
 
@@ -35,14 +34,12 @@ _DATED_HEADERS = [
     re.compile(rb"\n%b:(.*(?:\n[ \t].*)*)" % name, re.IGNORECASE) for name in (b"received", b"delivery-date", b"date")
 ]
 
-Item = TypeVar("Item")
-
 
 class Unpublished(Outage):
     """The ledger holds the batch, but the broker has not heard of it. The rescuer will send it."""
 
 
-def batches(items: Iterable[Item], size_of: Callable[[Item], int], most: int) -> Iterator[list[Item]]:
+def batches[Item](items: Iterable[Item], size_of: Callable[[Item], int], most: int) -> Iterator[list[Item]]:
     batch: list[Item] = []
     total = 0
     for item in items:

@@ -1,7 +1,7 @@
 """Opens the source for a reader. Readers of one account share its connections."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 from mailferry.config.configuration import Configuration
 from mailferry.config.mail_servers import ImapServer, Pop3Server
@@ -12,9 +12,6 @@ from mailferry.sources.source import Source
 
 class _Closable(Protocol):
     async def close(self) -> None: ...
-
-
-Account = TypeVar("Account", bound=_Closable)
 
 
 class Sources:
@@ -57,7 +54,7 @@ class Sources:
         for account in self._accounts.values():
             await account.close()
 
-    def _shared(self, server: object, make: Callable[[], Account]) -> Account:
+    def _shared[Account: _Closable](self, server: object, make: Callable[[], Account]) -> Account:
         if server not in self._accounts:
             self._accounts[server] = make()
         return cast(Account, self._accounts[server])

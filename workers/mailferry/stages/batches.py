@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar, cast
+from typing import cast
 
 from opentelemetry.trace import SpanKind
 
@@ -27,7 +27,6 @@ from mailferry.telemetry import metrics
 from mailferry.telemetry.tracing import context_of, mark_failed, span
 
 AnyBatch = EmailMatched | RecordsParsed | RecordsWritten
-Batch = TypeVar("Batch", bound=AnyBatch)
 
 CONTRACTS: dict[Stage, type[AnyBatch]] = {
     "parser": EmailMatched,
@@ -48,7 +47,7 @@ async def report_failures(member: Member, reader: str, failures: list[FailedEmai
         await member.broker.send(dead_letter_queue(member.role), EmailFailed(reader=reader, emails=failures))
 
 
-async def consume(
+async def consume[Batch: AnyBatch](
     member: Member, contract: type[Batch], handle: Callable[[Batch], Awaitable[None]], prefetch: int
 ) -> None:
     """A message is acknowledged once its emails have moved on, or once the ledger knows to send them again."""

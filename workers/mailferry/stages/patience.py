@@ -3,13 +3,12 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from mailferry.errors import MailferryError, Outage
 from mailferry.telemetry.logs import describe_unexpected
 
 log = logging.getLogger(__name__)
-Result = TypeVar("Result")
 
 _REPEAT_AFTER = 60
 _complained_at: dict[str, float] = {}
@@ -32,7 +31,7 @@ def back_off(failures: int, longest: float) -> float:
     return min(0.25 * 2.0 ** min(failures, 20), longest)
 
 
-async def patiently(work: Callable[[], Awaitable[Result]], longest_pause: float = 2) -> Result:
+async def patiently[Result](work: Callable[[], Awaitable[Result]], longest_pause: float = 2) -> Result:
     """Tries until there is no Outage."""
     failures = 0
     while True:

@@ -121,7 +121,7 @@ class Database:
             await connection.execute(f"BEGIN; {_BEGIN_LIMITS}")
             try:
                 yield connection
-            except (OSError, asyncio.CancelledError):
+            except OSError, asyncio.CancelledError:
                 raise  # the connection is lost or about to be dropped, which rolls back
             except Exception as error:
                 await connection.execute("ROLLBACK")
@@ -166,7 +166,7 @@ class Database:
         pool = await self._pool
         try:
             await asyncio.wait_for(pool.close(), 2)
-        except (TimeoutError, OSError):
+        except TimeoutError, OSError:
             pool.terminate()
 
 

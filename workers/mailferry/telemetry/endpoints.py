@@ -99,7 +99,7 @@ def _ask(path: str, worker: Listener) -> Answer:
         connection.request("GET", path)
         response = connection.getresponse()
         return response.status, response.read().decode()
-    except (OSError, http.client.HTTPException):
+    except OSError, http.client.HTTPException:
         return _verdict(["it does not answer"])
     finally:
         connection.close()

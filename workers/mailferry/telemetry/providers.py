@@ -55,7 +55,7 @@ def _start_traces(resource: Resource, exporters: frozenset[str]) -> TracerProvid
     return provider
 
 
-def _span_exporter(name: str) -> "SpanExporter":
+def _span_exporter(name: str) -> SpanExporter:
     if name == "otlp":
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 
@@ -65,7 +65,7 @@ def _span_exporter(name: str) -> "SpanExporter":
     return ConsoleSpanExporter(out=sys.stderr)  # stdout belongs to the stdout writer
 
 
-def _start_metrics(resource: Resource, exporters: frozenset[str]) -> "MeterProvider":
+def _start_metrics(resource: Resource, exporters: frozenset[str]) -> MeterProvider:
     from opentelemetry.sdk.metrics import MeterProvider
 
     provider = MeterProvider([*map(_metric_reader, exporters)], resource, shutdown_on_exit=False)
@@ -73,7 +73,7 @@ def _start_metrics(resource: Resource, exporters: frozenset[str]) -> "MeterProvi
     return provider
 
 
-def _metric_reader(name: str) -> "MetricReader":
+def _metric_reader(name: str) -> MetricReader:
     from opentelemetry.sdk.metrics.export import ConsoleMetricExporter, PeriodicExportingMetricReader
 
     if name == "prometheus":

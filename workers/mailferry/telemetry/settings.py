@@ -30,7 +30,7 @@ class TelemetrySettings:
     health_address: Address | None
 
     @classmethod
-    def from_environment(cls) -> "TelemetrySettings":
+    def from_environment(cls) -> TelemetrySettings:
         metrics = _exporters("METRICS")
         return cls(
             _exporters("TRACES"),

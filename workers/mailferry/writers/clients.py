@@ -3,7 +3,7 @@
 import ssl
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 from mailferry.errors import ConfigError
 from mailferry.store.database import Database
@@ -13,16 +13,13 @@ class Closable(Protocol):
     async def close(self) -> None: ...
 
 
-Client = TypeVar("Client", bound=Closable)
-
-
 class Clients:
     def __init__(self, ledger: Database, amqp_url: str) -> None:
         self.ledger = ledger
         self.amqp_url = amqp_url
         self._open: dict[Hashable, Any] = {}
 
-    def shared(self, key: Hashable, make: Callable[[], Client]) -> Client:
+    def shared[Client: Closable](self, key: Hashable, make: Callable[[], Client]) -> Client:
         if key not in self._open:
             self._open[key] = make()
         return cast(Client, self._open[key])

@@ -73,7 +73,7 @@ def _chunks(lines: Iterator[bytes], options: MessageOptions) -> Iterator[list[by
 def require_success(answer: bytes, path: str) -> None:
     try:
         value = json.loads(answer)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raise not_confirmed("the receiver's answer is not JSON") from None
     for step in path.split("."):
         value = value.get(step) if isinstance(value, dict) else None

@@ -3,13 +3,9 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import ParamSpec, TypeVar
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
-async def in_thread(work: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
+async def in_thread[**P, T](work: Callable[P, T], *arguments: P.args, **named: P.kwargs) -> T:
     """A thread cannot be cancelled, so a cancelled caller waits for it, lest it write on without its lock."""
     running = asyncio.get_running_loop().run_in_executor(None, lambda: work(*arguments, **named))
     try:

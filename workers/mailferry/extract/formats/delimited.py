@@ -52,7 +52,7 @@ def _plain_header(line: bytes, plan: Plan, expected: bool) -> tuple[Dialect, tup
     dialect = find_dialect(text, plan.options).dialect
     try:
         (headings,) = dialect.rows(StringIO(text, newline=""))
-    except (csv.Error, ValueError):
+    except csv.Error, ValueError:
         return None
     regular = regular_rows(dialect, len(headings)) if expected or _could_head_a_table(headings) else None
     return (dialect, tuple(headings), regular) if regular and is_plain_header(headings, plan) else None

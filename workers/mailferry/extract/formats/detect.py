@@ -61,7 +61,7 @@ def is_workbook(data: bytes) -> bool:
             names = {name.replace("\\", "/").lower() for name in package.namelist()}
             if {"mimetype", "content.xml"} <= names:
                 return b"opendocument.spreadsheet" in package.open("mimetype").read(100)
-    except (BadZipFile, OSError, ValueError, KeyError, RuntimeError, EOFError, zlib.error):
+    except BadZipFile, OSError, ValueError, KeyError, RuntimeError, EOFError, zlib.error:
         return b"xl/w" in data[:20_000]  # Cut short: say that of the workbook, not of an archive.
     return not names.isdisjoint(("xl/workbook.xml", "xl/workbook.bin"))
 

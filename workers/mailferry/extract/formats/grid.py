@@ -36,7 +36,7 @@ class Block(Struct):
     faults: dict[int, list[Fault]] | None = None
     """By row number. Judged later, since a footer or an ignored column may be as faulty as it likes."""
 
-    def without(self, numbers: Iterable[int]) -> "Block":
+    def without(self, numbers: Iterable[int]) -> Block:
         dropped = frozenset(numbers)
         lines = zip(self.numbers, self.rows.splitlines(keepends=True), strict=True)
         kept = {number: line for number, line in lines if number not in dropped}

@@ -44,7 +44,7 @@ def _parse(text: str) -> list[Any]:
             cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
             if text.startswith(("//", "/*", "#"), error.pos):
                 cause = "JSON has no comments"
-            elif text[: error.pos].rstrip().endswith(",") and text.startswith(("]", "}"), error.pos):
+            elif "trailing comma" in cause:
                 cause = "a comma follows the last item"
             place = f"line {error.lineno}, column {error.colno}"
             raise BadEmail("bad_json", f"it is not valid JSON at {place}: {cause}. Ask for a corrected file.") from None

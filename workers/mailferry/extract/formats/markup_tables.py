@@ -52,7 +52,7 @@ def read_html(data: bytes, plan: Plan, *, expected: bool) -> Grid:
     return read_sheet([Sheet(name, at == number, partial(iter, rows)) for at, name in enumerate(names, 1)], plan)
 
 
-def _own_rows(table: "LexborNode") -> Iterator[list["LexborNode"]]:
+def _own_rows(table: LexborNode) -> Iterator[list[LexborNode]]:
     """Each row's cells, without those of inner tables. A footer comes last wherever it is written."""
     for section in sorted(table.iter(), key=lambda section: section.tag == "tfoot"):
         for row in section.iter():
@@ -60,7 +60,7 @@ def _own_rows(table: "LexborNode") -> Iterator[list["LexborNode"]]:
                 yield [cell for cell in row.iter() if cell.tag in _CELLS]
 
 
-def _largest(tables: list["LexborNode"]) -> int:
+def _largest(tables: list[LexborNode]) -> int:
     """The table's number from 1, or 0 if there is none. A cell that holds a table is page layout."""
     if len(tables) < 2:
         return len(tables)
@@ -74,7 +74,7 @@ def _largest(tables: list["LexborNode"]) -> int:
     return sizes.index(max(sizes)) + 1
 
 
-def _is_data(table: "LexborNode", rows: list[list[str]], plan: Plan) -> bool:
+def _is_data(table: LexborNode, rows: list[list[str]], plan: Plan) -> bool:
     """Signatures and newsletters are laid out with tables too."""
     if plan.known.intersection(heading_key(cell) for row in rows[:10] for cell in row):
         return True
@@ -88,7 +88,7 @@ def _is_data(table: "LexborNode", rows: list[list[str]], plan: Plan) -> bool:
     return headed and any(all(map(value_kind, column[1:])) for column in zip(*rows, strict=True))
 
 
-def _html_rows(table: "LexborNode", plan: Plan) -> list[list[str]]:
+def _html_rows(table: LexborNode, plan: Plan) -> list[list[str]]:
     rows = []
     spanning: dict[int, tuple[int, str]] = {}  # By column: the last row that a cell reaches, and its text.
     for number, cells in enumerate(_own_rows(table)):

@@ -15,7 +15,7 @@ class _Row:
     number: int
     cells: list[str]
     fault: str = ""
-    lines: list["_Row"] = field(default_factory=list)
+    lines: list[_Row] = field(default_factory=list)
 
 
 def grid_of_record_types(rows: Iterable[list[str]], plan: Plan, codes: Iterable[str] | None = None) -> Grid:

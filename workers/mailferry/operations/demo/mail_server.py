@@ -1,5 +1,6 @@
 """Runs pymap with its IMAP service alone: the others would listen on every interface."""
 
+import gc
 import os
 import sys
 
@@ -9,6 +10,7 @@ from pymap.service import services
 from mailferry.embedded.ports import LOOPBACK
 
 if __name__ == "__main__":
+    gc.disable()  # pymap keeps no reference to a connection's task, so a collection would end it
     _, port, username = sys.argv
     sys.argv = [
         "pymap",

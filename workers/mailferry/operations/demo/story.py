@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import asyncpg
 
@@ -15,8 +14,6 @@ from mailferry.store import dead_letters
 from mailferry.store.database import Database
 from mailferry.store.dead_letters import DeadLetter
 from mailferry.store.reports import reader_reports
-
-Found = TypeVar("Found")
 
 
 @dataclass(frozen=True)
@@ -100,7 +97,7 @@ class _Story:
         )
         return [tuple(row) for row in rows]
 
-    async def _until(self, look: Callable[[], Awaitable[Found | None]], fault: str) -> Found:
+    async def _until[Found](self, look: Callable[[], Awaitable[Found | None]], fault: str) -> Found:
         deadline = time.monotonic() + PATIENCE
         while time.monotonic() < deadline:
             self._demo.require_running()

@@ -17,7 +17,7 @@ def _lenient(strict: Decoder, instead: Decoder) -> Decoder:
     def decoder(data: bytes) -> tuple[int, Any]:
         try:
             return strict(data)
-        except (ValueError, OverflowError, OSError):
+        except ValueError, OverflowError, OSError:
             return instead(data)
 
     return decoder

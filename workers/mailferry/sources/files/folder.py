@@ -49,7 +49,7 @@ class Folder:
         for file in files:
             try:
                 descriptor = os.open(os.path.join(self._path, file.name), os.O_RDONLY | os.O_NONBLOCK)  # noqa: PTH118
-            except (FileNotFoundError, BlockingIOError):
+            except FileNotFoundError, BlockingIOError:
                 continue
             except PermissionError:
                 found[file] = _unreadable(file)

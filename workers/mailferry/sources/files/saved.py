@@ -36,7 +36,7 @@ class Stamp(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, status: os.stat_result) -> "Stamp":
+    def of(cls, status: os.stat_result) -> Stamp:
         return cls(status.st_mtime_ns, status.st_ctime_ns, status.st_size)
 
     def time_to_settle(self, settle_time: float) -> float:

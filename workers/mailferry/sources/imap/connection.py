@@ -42,7 +42,7 @@ class Selected:
     """No email visible to this session has a higher one."""
     emails: int
 
-    def may_have_news_since(self, earlier: "Selected") -> bool:
+    def may_have_news_since(self, earlier: Selected) -> bool:
         grown = self.highest_uid > earlier.highest_uid or self.emails > earlier.emails
         return grown or self.uidvalidity != earlier.uidvalidity
 

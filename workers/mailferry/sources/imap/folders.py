@@ -28,7 +28,7 @@ class Folder:
     def holds_mail(self) -> bool:
         return not self.flags & {"\\noselect", "\\nonexistent"}
 
-    def ancestors(self) -> list["Folder"]:
+    def ancestors(self) -> list[Folder]:
         """Servers may leave out of their list the levels that hold only other folders."""
         names, on_server = self.name.split("/"), self.on_server.split(self.delimiter)
         return [
@@ -46,7 +46,7 @@ class Folders:
         """Gmail's folders are labels: expunging an email from one leaves it in the account."""
 
     @classmethod
-    async def list_on(cls, connection: ImapConnection, reader: str, server: str) -> "Folders":
+    async def list_on(cls, connection: ImapConnection, reader: str, server: str) -> Folders:
         listed = []
         # RFC 6154 lets a server keep the special uses back unless it is asked.
         uses = ["RETURN (SPECIAL-USE)"] if {"SPECIAL-USE", "LIST-EXTENDED"} <= connection.capabilities else []
@@ -90,7 +90,7 @@ class Folders:
         prefixes = (parent.on_server + parent.delimiter if parent else "" for parent in parents)
         return [prefix + imap_utf7.encode(leaf).decode() for prefix in prefixes]
 
-    async def create(self, connection: ImapConnection, name: str) -> "Folders":
+    async def create(self, connection: ImapConnection, name: str) -> Folders:
         """Returns the folders as they then are."""
         for on_server in self.names_for_new(name):
             reply = await connection.attempt("CREATE", quoted(on_server))

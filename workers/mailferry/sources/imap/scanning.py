@@ -128,7 +128,7 @@ class Scanner:
                 progress = None if gaps is None else self._progress(batch.through, gaps)
                 await self._intake.admit(arrivals, progress, batch.began)
 
-    async def _batches(self, uids: Sequence[int], at_once: int) -> AsyncGenerator[_Batch, None]:
+    async def _batches(self, uids: Sequence[int], at_once: int) -> AsyncGenerator[_Batch]:
         async with aclosing(in_order(self._stretches(uids, at_once), self._describe, MOST_FETCHING)) as descriptions:
             async for stretch in descriptions:
                 for emails in batches(stretch.emails, _download_size, self._intake.batch_size):
@@ -141,7 +141,7 @@ class Scanner:
                 if not stretch.emails:
                     yield stretch
 
-    async def _stretches(self, uids: Sequence[int], at_once: int) -> AsyncGenerator[tuple[list[int], int], None]:
+    async def _stretches(self, uids: Sequence[int], at_once: int) -> AsyncGenerator[tuple[list[int], int]]:
         """The UIDs to describe, and the last one passed. Asked in turn, so that the first gets the open connection."""
         for start in range(0, len(uids), at_once):
             stretch = uids[start : start + at_once]

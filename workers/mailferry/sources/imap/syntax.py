@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime
 from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from string import ascii_letters, digits
-from typing import Any, TypeVar
+from typing import Any
 
 from mailferry.sources.imap.protocol import Line
 
@@ -34,14 +34,12 @@ MOST_UIDS = 1000
 _MOST_RANGES = 300  # keeps a command under 8 kB
 
 
-Layout = TypeVar("Layout")
-
 _FREE = (ascii_letters + digits).encode().translate(None, b"NIL")
 _MASK = bytes.maketrans(_FREE, b"0" * len(_FREE))
 _LONGEST_REMEMBERED = 2000
 
 
-def by_shape(find_layout: Callable[[bytes], Layout]) -> Callable[[bytes], Layout]:
+def by_shape[Layout](find_layout: Callable[[bytes], Layout]) -> Callable[[bytes], Layout]:
     """Remembers where things lie in a text. Replies about one program's emails differ only in letters and digits.
 
     `find_layout` sees all of those as zeros, apart from the letters of NIL.

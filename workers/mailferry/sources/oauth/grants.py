@@ -89,7 +89,7 @@ class Grants:
                 key, certificate, _ = pkcs12.load_key_and_certificates(content, password)
         except OSError as error:
             raise ConfigError(f"{self._label}: cannot read oauth.certificate {path}: {error.strerror}.") from None
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             key = certificate = None
         if not (key and certificate):
             raise ConfigError(
@@ -132,7 +132,7 @@ class Grants:
             return service_account.Credentials.from_service_account_info(  # type: ignore[no-untyped-call]
                 key, scopes=scopes, subject=self._server.username
             )
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ConfigError(
                 f"{self._label}: oauth.service_account is not a service account's JSON key. "
                 'Name the downloaded key as { file = "key.json" }.'
@@ -158,7 +158,7 @@ class Grants:
         try:
             if token := answer.get("access_token"):
                 return Granted(str(token), max(float(answer.get("expires_in") or _UNSTATED_LIFE), 1))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             pass
         raise ConfigError(f"{self._label}: the token endpoint gave no usable access token. Check its address.")
 

@@ -37,7 +37,7 @@ class Pop3Account:
         self._refusal: tuple[float, LoginRefused] | None = None
 
     @asynccontextmanager
-    async def maildrop(self, passed: Callable[[str], None] = lambda _: None) -> AsyncIterator["Maildrop"]:
+    async def maildrop(self, passed: Callable[[str], None] = lambda _: None) -> AsyncIterator[Maildrop]:
         maildrop = Maildrop(self, passed)
         try:
             await maildrop.enter()

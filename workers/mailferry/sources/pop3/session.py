@@ -83,7 +83,7 @@ class Session:
             raise Outage(f"{self._label}: {command} was refused: {reply.text[:200]}")
         return reply
 
-    async def ask_each(self, commands: Sequence[str], *, largest: int | None = None) -> AsyncGenerator[Reply, None]:
+    async def ask_each(self, commands: Sequence[str], *, largest: int | None = None) -> AsyncGenerator[Reply]:
         """Read it to the end, or close the session."""
         at_once = _PIPELINED if "PIPELINING" in (self.capabilities or ()) else 1
         for start in range(0, len(commands), at_once):

@@ -1,6 +1,7 @@
 """The parser's replaceable child processes. An email can crash one, or run it out of time, and harm nothing else."""
 
 import asyncio
+import ctypes
 import os
 import pickle
 import signal
@@ -15,6 +16,7 @@ from mailferry.stages.parser.child import NUMBER
 from mailferry.stages.parser.parsing import Job, Output
 
 _NOT_BEGUN = 2**63
+_MFD_CLOEXEC = 1
 
 
 class Died(Exception):
@@ -36,14 +38,22 @@ class Died(Exception):
         )
 
 
+def _file_in_memory() -> int:
+    """From libc, as builds of Python for old systems, such as conda-forge's, leave out os.memfd_create."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(b"progress", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
 class _Child:
     def __init__(self, process: asyncio.subprocess.Process, progress: int) -> None:
         self.process = process
         self._progress = progress
 
     @classmethod
-    async def start(cls) -> "_Child":
-        progress = os.memfd_create("progress")
+    async def start(cls) -> _Child:
+        progress = _file_in_memory()
         os.ftruncate(progress, NUMBER.size)
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
@@ -71,7 +81,7 @@ class _Child:
                 output: Output = pickle.loads(await stdout.readexactly(length))
                 left -= output.emails
                 yield output
-        except (asyncio.IncompleteReadError, OSError, RuntimeError):
+        except asyncio.IncompleteReadError, OSError, RuntimeError:
             status = await self.process.wait()
             (place,) = NUMBER.unpack(os.pread(self._progress, NUMBER.size, 0))
             if place == _NOT_BEGUN:

@@ -40,7 +40,7 @@ class Output:
     emails: int = 0
     message: bytes | None = None
     parcels: list[tuple[EmailRef, bytes]] = field(default_factory=list)
-    set_aside: "list[SetAside]" = field(default_factory=list)
+    set_aside: list[SetAside] = field(default_factory=list)
     skipped: list[tuple[EmailRef, str]] = field(default_factory=list)
     failed: list[tuple[EmailRef, BadEmail]] = field(default_factory=list)
 

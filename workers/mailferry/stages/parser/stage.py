@@ -20,7 +20,7 @@ _MOST_CHILDREN = 8
 class Parser:
     def __init__(self, member: Member) -> None:
         self._member = member
-        self._width = min(len(os.sched_getaffinity(0)), _MOST_CHILDREN)
+        self._width = min(os.process_cpu_count() or 1, _MOST_CHILDREN)
         self._children = Children(self._width)
 
     async def run(self) -> None:

@@ -14,7 +14,7 @@ def disk_errors(feed: Feed, path: Path) -> Iterator[None]:
     with feed.named_in_errors():
         try:
             yield
-        except (IsADirectoryError, NotADirectoryError, FileExistsError):
+        except IsADirectoryError, NotADirectoryError, FileExistsError:
             raise ConfigError(f"{path} has a file where a folder is needed, or the reverse. Correct path.") from None
         except OSError as error:
             raise Outage(f"cannot write {path}: {error.strerror}. Check its free space and permissions.") from None

@@ -54,7 +54,7 @@ class Journal:
             # The last holder removes the journal, and a lock on a removed one is worth nothing.
             if os.path.samestat(os.fstat(descriptor), self._own_path.stat()):
                 self._descriptor = descriptor
-        except (BlockingIOError, FileNotFoundError):
+        except BlockingIOError, FileNotFoundError:
             pass
         finally:
             if self._descriptor < 0:

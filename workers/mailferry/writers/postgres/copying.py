@@ -144,7 +144,7 @@ def _converted(pieces: Iterable[bytes], table: Table, plan: Plan, width: int) ->
                     where = place(table, rows_before + column.index(cell) + 1, plan.fields[at])
                     raise BadEmail("bad_value", f"{where}: {unfit}.") from None
             if changes:
-                cells[at::width] = map(changes.get, column, column)
+                cells[at::width] = map(changes.get, column, column, strict=False)
                 changed = True
         rows_before += len(cells) // width
         if not changed:
