@@ -24,7 +24,7 @@ MAIL = {
     "Orders 2": order(3, subject="Orders 2", body="From here on\n.\n..and a long line: " + "x" * 5000),
 }
 
-pytestmark = [pytest.mark.parametrize("name", SOURCES), pytest.mark.xdist_group("source_promises")]
+pytestmark = pytest.mark.parametrize("name", SOURCES)
 
 
 async def look(site):
