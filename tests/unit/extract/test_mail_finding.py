@@ -4,6 +4,7 @@ import io
 import lzma
 import struct
 import tarfile
+import zipfile
 
 import pytest
 from asn1crypto import cms
@@ -56,6 +57,11 @@ def with_password(archive):
     return archive[:at] + b"\x01" + archive[at + 1 :]
 
 
+def with_deflate64(archive):
+    at = archive.index(b"PK\x01\x02") + 10
+    return archive[:at] + b"\x09" + archive[at + 1 :]
+
+
 ZIP = zipped({"orders.csv": CSV})
 ANY = "application/octet-stream"
 WRAPPED = {
@@ -63,6 +69,10 @@ WRAPPED = {
     "zip labelled gzip": ("a.gz", ZIP, "application/gzip"),
     "zip with no extension": ("export", ZIP, ANY),
     "zip with no name": ("", ZIP, "application/zip"),
+    **{
+        f"zip {method}": ("a.zip", zipped({"orders.csv": CSV}, getattr(zipfile, f"ZIP_{method}")), ANY)
+        for method in ("STORED", "BZIP2", "LZMA", "ZSTANDARD")
+    },
     "zip in zip": ("a.zip", zipped({"b.zip": ZIP}), ANY),
     "gzip with a line end": ("orders.csv.gz", gzip.compress(CSV) + b"\r\n", ANY),
     "gzip in two streams": ("orders.csv.gz", gzip.compress(CSV[:9]) + gzip.compress(CSV[9:]), ANY),
@@ -149,6 +159,7 @@ def test_an_email_with_no_match_is_skipped_with_the_reason():
         ("winmail.dat", winmail(b"a.csv", CSV)[:-8], "damaged_container"),
         ("a.zip", b"Removed by the virus scanner", "damaged_email"),
         ("a.zip", with_password(ZIP), "unsupported_container"),
+        ("a.zip", with_deflate64(ZIP), "unsupported_container"),
         ("a.7z", b"7z\xbc\xaf\x27\x1c" + bytes(30), "unsupported_container"),
     ],
     ids=range(9),

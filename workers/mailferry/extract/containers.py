@@ -25,6 +25,7 @@ _SIGNATURE = re.compile(
 )
 _COMPRESSED_ENDING = re.compile(r"\.(?:gz|gzip|bz2|xz)$", re.IGNORECASE)
 _UNOPENABLE = {"sevenzip": "a 7z archive", "rar": "a RAR archive", "pgp": "encrypted", "ole": "an Outlook .msg file"}
+_ZIP_METHODS = (0, 8, 12, 14, 93)  # stored, Deflate, bzip2, LZMA, Zstandard
 _CHUNK = 1 << 16
 
 
@@ -108,7 +109,7 @@ def _zip_name(entry: ZipInfo) -> str:
 def _read_zipped(name: str, archive: ZipFile, entry: ZipInfo, allowance: Allowance) -> bytes:
     if entry.flag_bits & 1:
         raise Unopenable(name, "protected by a password")
-    if entry.compress_type not in (0, 8, 12, 14):
+    if entry.compress_type not in _ZIP_METHODS:
         raise Unopenable(name, "a zip with unusual compression, such as Deflate64")
     allowance.count_bytes(entry.file_size)
     with _as_damage(name), archive.open(entry) as member:
