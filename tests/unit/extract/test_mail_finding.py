@@ -162,7 +162,7 @@ def test_an_email_with_no_match_is_skipped_with_the_reason():
         ("a.zip", with_deflate64(ZIP), "unsupported_container"),
         ("a.7z", b"7z\xbc\xaf\x27\x1c" + bytes(30), "unsupported_container"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_container_that_cannot_be_opened_is_never_a_skip(name, data, code):
     with pytest.raises(BadEmail, match=name) as caught:
