@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+import pytest
+
 from tests.services import wait_until
 from tests.services.postgres import EMAIL_ROWS_READ
 from tests.services.site import broken_order, order
@@ -14,7 +16,7 @@ def rows_read(site):
     return Counter(site.sql(EMAIL_ROWS_READ)[0])
 
 
-def fill_ledger(site, mailbox, rows):
+def fill_ledger(site, mailbox, rows, *, analysed=True):
     """With imports that are done, below the UID of the folder's one email."""
     mailbox.deliver(order(0))
     mailbox.renumber(first_uid=rows + 1)
@@ -27,7 +29,8 @@ def fill_ledger(site, mailbox, rows):
         SELECT import_id, reader, epoch, '', uidvalidity, n, n, state, '{{}}', 1, int8send(n), '', '', '', now(), now()
         FROM mailferry.emails, generate_series(1, {rows}) AS n
     """)
-    site.sql("ANALYZE mailferry.emails")
+    if analysed:
+        site.sql("ANALYZE mailferry.emails")
 
 
 def test_an_import_reads_only_a_sliver_of_a_million_row_ledger(site, mailbox):
@@ -42,10 +45,11 @@ def test_an_import_reads_only_a_sliver_of_a_million_row_ledger(site, mailbox):
     assert 200 < (rows_read(site) - before).total() < 200_000
 
 
-def test_full_batches_do_not_each_read_the_whole_of_a_mid_sized_ledger(site, mailbox):
-    """At this size the planner thinks that cheaper than 500 look-ups."""
+@pytest.mark.parametrize("analysed", [True, False], ids=["analysed", "in its first backlog"])
+def test_full_batches_do_not_each_read_the_whole_of_a_mid_sized_ledger(site, mailbox, analysed):
+    """At this size, or with no statistics, the planner thinks that cheaper than 500 look-ups."""
     site.configure(batch_size=500)
-    fill_ledger(site, mailbox, 5000)
+    fill_ledger(site, mailbox, 5000, analysed=analysed)
     mailbox.deliver_many(order(number) for number in range(1, 1501))
     before = rows_read(site)
 

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from mailferry.contracts.records import EmailRef
 from mailferry.errors import BadEmail
-from mailferry.store.database import Database
+from mailferry.store.database import Database, looked_up
 from mailferry.store.readers import FENCE, Scan, Superseded
 
 # A restored folder may fill slowly, so old emails are looked for well after the new numbering is first seen.
@@ -216,8 +216,9 @@ async def _recognise(database: Database, scan: Scan, arrivals: Sequence[Arrival]
         SELECT id, uidl, sha256, state, moved, epoch, uidvalidity FROM mailferry.emails
         WHERE reader = $1 AND epoch = $2 AND state = 'waiting' AND {_among(scan.uidvalidity is not None)}
         UNION ALL
-        SELECT id, uidl, sha256, state, moved, epoch, uidvalidity FROM mailferry.emails
-        WHERE sha256 = ANY($4) AND reader = $1 AND mailbox = $5 AND state <> 'waiting'
+        SELECT id, uidl, sha256, state, moved, epoch, uidvalidity
+        FROM {looked_up("mailferry.emails", "sha256", "$4::bytea[]")}
+        WHERE reader = $1 AND mailbox = $5 AND state <> 'waiting'
             AND (moved OR (epoch < $2 AND (state = 'failed' OR ($6 AND uidvalidity <> $7))))
         ORDER BY epoch DESC, id
         """,

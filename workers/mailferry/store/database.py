@@ -49,6 +49,17 @@ def few_rows(*arrays: str) -> str:
     return f"unnest({', '.join(f'(SELECT {array})' for array in arrays)})"
 
 
+def looked_up(table: str, column: str, array: str, condition: str = "true") -> str:
+    """The table's rows that have one of these values, each found by the index that `column` and `condition` fit.
+
+    Given `= ANY` and no statistics, as during a first backlog, the planner reads the whole table for each batch.
+    """
+    return f"""(
+        SELECT found.* FROM (SELECT DISTINCT unnest({array})) AS wanted (value),
+            LATERAL (SELECT * FROM {table} WHERE {column} = wanted.value AND {condition} OFFSET 0) AS found
+    ) AS {table.rpartition(".")[2]}"""
+
+
 def among_ids(column: str) -> str:
     """Matches the ids in $1, with their number hidden as in `few_rows`. For reading, it costs less than a join.
 
