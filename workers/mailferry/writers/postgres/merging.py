@@ -149,7 +149,8 @@ class Merge:
             first,
             last,
         )
-        await self._execute(f"ANALYZE {_WINNERS} (row, email_id, newest)")
+        # The planner expects few keys to be new to the target, and would read all of this table for each one.
+        await self._execute(f"CREATE INDEX ON {_WINNERS} (row); ANALYZE {_WINNERS} (row, email_id, newest)")
 
     def _insert(self, plan: Plan) -> str:
         names = [quote(name) for name in plan.columns]
