@@ -61,6 +61,20 @@ def test_full_batches_do_not_each_read_the_whole_of_a_mid_sized_ledger(site, mai
     assert read["scanned"] < 5000
 
 
+def test_a_pile_of_owed_actions_is_not_read_again_for_each_batch_of_them(site, mailbox):
+    """As when the other reader of a shared folder catches up."""
+    site.configure()
+    fill_ledger(site, mailbox, 30_000, analysed=False)
+    site.sql("UPDATE mailferry.emails SET owed = true")
+    before = rows_read(site)
+
+    site.start("run")
+    wait_until(lambda: not site.sql("SELECT FROM mailferry.emails WHERE owed ORDER BY reader, uid LIMIT 1"), 60)
+    site.stop()
+
+    assert 30_000 < (rows_read(site) - before).total() < 15 * 30_000
+
+
 def test_originals_are_dropped_after_their_time_but_never_a_failed_emails(site, mailbox):
     site.configure(keep_originals=0.5)
     mailbox.deliver_many([order(1), broken_order(), order(2)])

@@ -246,7 +246,8 @@ class Ledger(RuleBasedStateMachine):
     @rule()
     def failures_are_moved(self):
         """A failed email that is in the folder, under the numbering the ledger knows, is still owed its move."""
-        owed = self.run(settlements.claim_owed(self.database, [READER], 0))
+        ids = [each for batch in self.run(settlements.owed_batches(self.database, [READER])) for each in batch]
+        owed = self.run(settlements.claim_owed(self.database, [READER], ids, 0))
         done = [each for each in owed if each.state == "failed" and each.uidvalidity == self.folder_uidvalidity]
         due = {
             key: email

@@ -31,7 +31,7 @@ class IdleWatch:
 
     async def exit_code(self) -> ExitCode:
         progress: object = None
-        progressed_at = time.monotonic()
+        progressed_at, unfinished = time.monotonic(), 0
         while True:
             try:
                 backlogs = await self._backlogs()
@@ -41,12 +41,15 @@ class IdleWatch:
                 if all(map(self._finished, backlogs)):
                     return _verdict(backlogs)
                 trouble = next((each.trouble for each in backlogs if each.trouble), "see the warnings above")
-                if progress != (progress := [each.progress for each in backlogs]) or any(b.working for b in backlogs):
+                unfinished = sum(each.unfinished for each in backlogs)
+                before, progress = progress, [unfinished, *(each.progress for each in backlogs)]
+                if progress != before or any(each.working for each in backlogs):
                     progressed_at = time.monotonic()
             if time.monotonic() > progressed_at + PATIENCE:
                 log.error("no progress for %d s, so giving up; nothing is lost. The cause: %s", PATIENCE, trouble)
                 return ExitCode.OUTAGE
-            await asyncio.sleep(0.05 + len(self._names) / 200)
+            # Looking costs Postgres time for each reader and each unfinished email.
+            await asyncio.sleep(0.05 + len(self._names) / 200 + min(unfinished / 20_000, 5))
 
     async def _backlogs(self) -> list[ReaderBacklog]:
         database = self._database

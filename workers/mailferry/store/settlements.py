@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from itertools import batched
 from typing import Any, NamedTuple
 
 from msgspec import json
@@ -154,28 +155,49 @@ async def _advance(connection: Connection, reader: str) -> int | None:
     return position
 
 
+_DUE = "coalesce(retry_at <= now(), true)"
+_ACTIONS_AT_ONCE = 500
+_MOST_LISTED = 50_000
+
+
 async def readers_with_chores(database: Database) -> set[str]:
     rows = await database.fetch(
-        """
-        SELECT reader FROM mailferry.emails WHERE owed AND coalesce(retry_at <= now(), true)
-        UNION SELECT name FROM mailferry.readers WHERE position_stale
-        """
+        f"""
+        SELECT name FROM mailferry.readers WHERE position_stale OR (
+            SELECT true FROM mailferry.emails WHERE reader = name AND owed AND {_DUE} ORDER BY uid LIMIT 1)
+        """  # ORDER BY keeps the planner on the small index of owed emails
     )
     return {row[0] for row in rows}
 
 
-async def claim_owed(database: Database, sharing: Sequence[str], retry_after: float) -> list[Located]:
-    """Takes owed actions of the readers sharing a folder. Unless they are cleared, they fall due again."""
+async def owed_batches(database: Database, sharing: Sequence[str]) -> list[list[int]]:
+    """Ids for `claim_owed`, with all the readers' rows of one email in the same batch.
+
+    They are listed ahead, since each listing examines every owed action, however few it returns.
+    """
+    emails = await database.fetch(
+        f"""
+        SELECT array_agg(id) FROM mailferry.emails AS email WHERE reader = ANY($1) AND {_DUE} AND {FREE_TO_ACT}
+        GROUP BY uid, uidl ORDER BY uid, min(id) LIMIT {_MOST_LISTED}
+        """,
+        sharing,
+    )
+    return [[id_ for (ids,) in batch for id_ in ids] for batch in batched(emails, _ACTIONS_AT_ONCE, strict=False)]
+
+
+async def claim_owed(
+    database: Database, sharing: Sequence[str], ids: Sequence[int], retry_after: float
+) -> list[Located]:
+    """Takes those whose actions are still due. Unless they are cleared, they fall due again."""
     rows = await database.fetch(
         f"""
         UPDATE mailferry.emails AS email SET retry_at = now() + make_interval(secs => $2)
         WHERE id IN (
-            SELECT id FROM mailferry.emails AS email
-            WHERE reader = ANY($1) AND coalesce(retry_at <= now(), true) AND {FREE_TO_ACT}
-            ORDER BY uid LIMIT 500 * cardinality($1) FOR UPDATE SKIP LOCKED)
+            SELECT id FROM {few_rows("$3::bigint[]")} AS given (id) JOIN mailferry.emails AS email USING (id)
+            WHERE ({_DUE} AND {FREE_TO_ACT}) IS TRUE FOR UPDATE OF email SKIP LOCKED)
         RETURNING {_LOCATED}
         """,
-        sharing, retry_after,
+        sharing, retry_after, ids,
     )  # fmt: skip
     return list(map(Located._make, rows))
 

@@ -49,14 +49,22 @@ class Chores:
         try:
             for name in due.intersection(sharing):
                 await settlements.clear_owed(database, name, (), moved=False)
-            while owed := await settlements.claim_owed(database, sharing, _RETRY_AFTER):
-                groups: dict[tuple[str, bool, int | None], list[Located]] = defaultdict(list)
-                for email in owed:
-                    groups[email.reader, email.state == "failed", email.uidvalidity].append(email)
-                for key in sorted(groups, key=lambda key: self._takes_away(*key[:2])):
-                    await self._pay(*key, groups[key])
+            while await self._pay_all(sharing):
+                pass
         except Exception as error:
             complain(error, f'reader "{sharing[0]}"')
+
+    async def _pay_all(self, sharing: list[str]) -> bool:
+        """Whether there was anything to pay."""
+        database, paid = self._member.database, False
+        for ids in await settlements.owed_batches(database, sharing):
+            groups: dict[tuple[str, bool, int | None], list[Located]] = defaultdict(list)
+            for email in await settlements.claim_owed(database, sharing, ids, _RETRY_AFTER):
+                groups[email.reader, email.state == "failed", email.uidvalidity].append(email)
+            for key in sorted(groups, key=lambda key: self._takes_away(*key[:2])):
+                await self._pay(*key, groups[key])
+                paid = True
+        return paid
 
     def _takes_away(self, name: str, failed: bool) -> bool:
         """Such an action goes last, or another reader's flag would find nothing to land on."""
