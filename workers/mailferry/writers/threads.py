@@ -9,9 +9,11 @@ async def in_thread[**P, T](work: Callable[P, T], *arguments: P.args, **named: P
     """A thread cannot be cancelled, so a cancelled caller waits for it, lest it write on without its lock."""
     running = asyncio.get_running_loop().run_in_executor(None, lambda: work(*arguments, **named))
     try:
-        return await asyncio.shield(running)
+        await asyncio.wait([running])
     except asyncio.CancelledError:
         while not running.done():
-            with suppress(asyncio.CancelledError, Exception):
-                await asyncio.shield(running)
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([running])
+        running.exception()  # or asyncio would log it as unseen
         raise
+    return running.result()

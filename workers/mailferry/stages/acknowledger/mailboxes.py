@@ -45,7 +45,8 @@ class Mailboxes:
             self._gathering[key] = [], task
         gathered, task = self._gathering[key]
         gathered += uidls
-        return await asyncio.shield(task)
+        await asyncio.wait([task])  # unlike shield, logs nothing if it fails after this batch was cancelled
+        return task.result()
 
     async def _apply_gathered(self, key: _Key) -> bool:
         name, occasion, uidvalidity = key
