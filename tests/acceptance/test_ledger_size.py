@@ -58,11 +58,10 @@ def test_full_batches_do_not_each_read_the_whole_of_a_mid_sized_ledger(site, mai
     assert site.ids() == list(range(1501))
     read = rows_read(site) - before
     assert read["looked_up"] > 1500
-    assert read["scanned"] < 5000
+    assert read["scanned"] < (5000 if analysed else 10_000)  # with no statistics, the clean-up may read it once
 
 
 def test_a_pile_of_owed_actions_is_not_read_again_for_each_batch_of_them(site, mailbox):
-    """As when the other reader of a shared folder catches up."""
     site.configure()
     fill_ledger(site, mailbox, 30_000, analysed=False)
     site.sql("UPDATE mailferry.emails SET owed = true")

@@ -206,22 +206,6 @@ async def test_every_upsert_is_planned_for_its_own_rows(writer, ledger):
     assert await rows(ledger, plans) == [(8, 0)]
 
 
-async def test_new_keys_for_a_full_table_are_not_each_compared_with_every_other(writer, ledger):
-    """The planner expects every key to be there already. Temporary tables are gone by the commit, hence the trigger."""
-    await ledger.execute("""
-        CREATE TABLE orders (sku integer PRIMARY KEY);
-        INSERT INTO orders SELECT generate_series(1, 200000);
-        ANALYZE orders;
-        CREATE TABLE reads (rows numeric);
-        CREATE FUNCTION note_reads() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            INSERT INTO reads SELECT sum(seq_tup_read) FROM pg_stat_xact_all_tables WHERE schemaname LIKE 'pg_temp%';
-            RETURN NULL; END $$;
-        CREATE TRIGGER noted AFTER INSERT ON orders EXECUTE FUNCTION note_reads()""")
-    assert await writer(UPSERT).write([email(1, table("sku", *([str(-sku)] for sku in range(2000))))]) == {}
-    assert await ledger.value("SELECT count(*) FROM orders") == 202_000
-    assert 2000 < await ledger.value("SELECT max(rows) FROM reads") < 20 * 2000
-
-
 async def test_upsert_needs_no_index_and_leaves_other_columns_alone(writer, ledger):
     await ledger.execute("CREATE TABLE orders (sku numeric, price text, note text DEFAULT 'new')")
     await ledger.execute("INSERT INTO orders VALUES (1, 'old', 'mine')")

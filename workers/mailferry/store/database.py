@@ -49,14 +49,14 @@ def few_rows(*arrays: str) -> str:
     return f"unnest({', '.join(f'(SELECT {array})' for array in arrays)})"
 
 
-def looked_up(table: str, column: str, array: str, condition: str = "true") -> str:
-    """The table's rows that have one of these values, each found by the index that `column` and `condition` fit.
+def looked_up(table: str, column: str, array: str) -> str:
+    """The table's rows that have one of these values, each found by the column's index.
 
     Given `= ANY` and no statistics, as during a first backlog, the planner reads the whole table for each batch.
     """
     return f"""(
         SELECT found.* FROM (SELECT DISTINCT unnest({array})) AS wanted (value),
-            LATERAL (SELECT * FROM {table} WHERE {column} = wanted.value AND {condition} OFFSET 0) AS found
+            LATERAL (SELECT * FROM {table} WHERE {column} = wanted.value OFFSET 0) AS found
     ) AS {table.rpartition(".")[2]}"""
 
 

@@ -25,9 +25,12 @@ FREE_TO_ACT = """
                     WHERE (theirs.reader, theirs.epoch) = (peer.name, peer.epoch)
                         AND (theirs.uid = email.uid OR (theirs.uid IS NULL AND theirs.uidl = email.uidl))
                         AND (theirs.state IN ('waiting', 'open')
-                            OR (theirs.state = 'failed' AND NOT theirs.moved AND email.state <> 'failed')))))
+                            OR (theirs.state = 'failed' AND NOT theirs.moved AND email.state <> 'failed')) IS TRUE)))
 """
-"""An owed action waits until each reader of the folder, in $1, has scanned past the email and finished with it."""
+"""An owed action waits until each reader of the folder, in $1, has scanned past the email and finished with it.
+
+IS TRUE keeps the planner from reading all of a peer's open emails for each action: see dispatches.CURRENT.
+"""
 
 
 class Located(NamedTuple):

@@ -19,6 +19,11 @@ _S_PART, _S_ROW = f"s.{quote(_PART)}", 's."EML.mailferry row"'
 _CANONICAL = {"numeric": "trim_scale({})", "citext": "lower({})", "timestamptz": "({} AT TIME ZONE 'UTC')"}
 
 
+def _winning_rows(condition: str = "true") -> str:
+    """OFFSET 0 has this join made first. After one with the target, misjudged as tiny, it would be each to each."""
+    return f"(SELECT s.* FROM {_INCOMING} s JOIN {_WINNERS} w ON w.row = {_S_ROW} WHERE {condition} OFFSET 0) s"
+
+
 def key_columns(options: PostgresOptions, part: Part) -> list[str]:
     """The target's columns for `key` or `scope`."""
     wanted = options.key or options.scope
@@ -75,8 +80,10 @@ class Merge:
     async def _load(self) -> None:
         columns = dict.fromkeys(quote(name) for plan, _, _ in self._runs for name in plan.columns)
         # From a statement's sixth use Postgres may plan without its arguments, expect few rows, and join each to each.
+        # It does so too if the target was empty when last analysed, unless it may not keep a copy to read again.
         await self._execute(f"""
             SET LOCAL plan_cache_mode = force_custom_plan;
+            SET LOCAL enable_material = off;
             CREATE TEMP TABLE {_INCOMING} ON COMMIT DROP AS
                 SELECT {", ".join(columns)}, 0 AS {quote(_PART)} FROM {self._target.sql} WITH NO DATA;
             ALTER TABLE {_INCOMING} ADD {_S_ROW[2:]} bigint GENERATED ALWAYS AS IDENTITY (CACHE 1000);
@@ -149,14 +156,13 @@ class Merge:
             first,
             last,
         )
-        # The planner expects few keys to be new to the target, and would read all of this table for each one.
-        await self._execute(f"CREATE INDEX ON {_WINNERS} (row); ANALYZE {_WINNERS} (row, email_id, newest)")
+        await self._execute(f"ANALYZE {_WINNERS} (row, email_id, newest)")
 
     def _insert(self, plan: Plan) -> str:
         names = [quote(name) for name in plan.columns]
         return (
             f"INSERT INTO {self._target.sql} ({', '.join(names)}) OVERRIDING SYSTEM VALUE "
-            f"SELECT {', '.join(f's.{name}' for name in names)} FROM {_INCOMING} s"
+            f"SELECT {', '.join(f's.{name}' for name in names)}"
         )
 
     async def _upsert(self, plan: Plan, first: int, last: int) -> None:
@@ -164,21 +170,20 @@ class Merge:
         if changes := [f"{name} = s.{name}" for name in map(quote, plan.columns) if name not in self._key]:
             await self._execute(f"""
                 UPDATE {self._target.sql} t SET {", ".join(changes)}
-                FROM {_INCOMING} s JOIN {_WINNERS} w ON w.row = {_S_ROW} WHERE w.newest AND {self._same_key}""")
+                FROM {_winning_rows("w.newest")} WHERE {self._same_key}""")
         # An older email still fills a gap, as when the table was emptied for a replay.
         await self._execute(f"""
-            {self._insert(plan)} JOIN {_WINNERS} w ON w.row = {_S_ROW}
-            WHERE NOT EXISTS (SELECT FROM {self._target.sql} t WHERE {self._same_key}) ORDER BY w.row""")
+            {self._insert(plan)} FROM {_winning_rows()}
+            WHERE NOT EXISTS (SELECT FROM {self._target.sql} t WHERE {self._same_key}) ORDER BY {_S_ROW}""")
 
     async def _replace(self) -> None:
         await self._choose_winners(0, len(self._parts))
         await self._execute(f"""
-            DELETE FROM {self._target.sql} t USING {_INCOMING} s JOIN {_WINNERS} w ON w.row = {_S_ROW}
-            WHERE w.newest AND {self._same_key};
+            DELETE FROM {self._target.sql} t USING {_winning_rows("w.newest")} WHERE {self._same_key};
             DELETE FROM {_WINNERS} w USING {_INCOMING} s
             WHERE w.row = {_S_ROW} AND EXISTS (SELECT FROM {self._target.sql} t WHERE {self._same_key})""")
         for plan, first, last in self._runs:
             await self._execute(f"""
-                {self._insert(plan)} JOIN {_PARTS} p ON p.part = {_S_PART}
+                {self._insert(plan)} FROM {_INCOMING} s JOIN {_PARTS} p ON p.part = {_S_PART}
                 JOIN {_WINNERS} w ON w.email_id = p.email_id AND w.digest = {self._digest}
                 WHERE p.part BETWEEN {first} AND {last} ORDER BY {_S_ROW}""")
