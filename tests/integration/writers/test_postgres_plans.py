@@ -11,7 +11,7 @@ ROWS = 2000
 FILL = "INSERT INTO orders SELECT generate_series(1, {})"
 TARGETS = {
     "large": [FILL.format(200_000), "ALTER TABLE orders ADD PRIMARY KEY (sku)", "ANALYZE orders"],
-    "empty when analysed": [FILL.format(20_000), "DELETE FROM orders", "ANALYZE orders"],
+    "empty when analysed": [FILL.format(100_000), "DELETE FROM orders", "ANALYZE orders"],
 }
 
 

@@ -218,11 +218,11 @@ async def clear_owed(database: Database, reader: str, done: Sequence[Located], *
             await connection.execute(_LOCK_SHARERS, reader)
         await _lock_position(connection, reader)
         await connection.execute(
-            """
+            f"""
             UPDATE mailferry.emails AS email SET moved = moved OR $4,
                 owed = owed AND email.state <> given.state,
                 retry_at = CASE WHEN email.state = 'open' THEN retry_at END
-            FROM unnest($1::bigint[], $2::text[], $3::text[]) AS given (id, state, place)
+            FROM {few_rows("$1::bigint[]", "$2::text[]", "$3::text[]")} AS given (id, state, place)
             WHERE email.id = given.id AND concat(uidvalidity, ':', uidl) = given.place
             """,
             [email.id for email in done], [email.state for email in done],
