@@ -5,13 +5,13 @@ import gc
 import weakref
 
 import pytest
-from aio_pika import RobustQueue
+from aio_pika import RobustChannel, RobustQueue, connect
 from faststream.rabbit.message import RabbitMessage
 
 from mailferry.broker.rabbit import Broker
 from mailferry.broker.topology import work_queue
 from mailferry.errors import Outage
-from tests.services import Proxy
+from tests.services import Proxy, wait_until
 
 
 async def test_a_consumer_takes_no_more_than_its_prefetch_even_after_reconnecting(amqp_url):
@@ -38,6 +38,41 @@ async def test_a_consumer_takes_no_more_than_its_prefetch_even_after_reconnectin
             finish.set()
             await broker.close()
             await onlooker.close()
+
+
+async def test_a_connection_lost_while_a_consumer_is_being_restored_is_made_again(amqp_url, monkeypatch):
+    queue, restore, dropped = work_queue("parser"), RobustChannel.restore, asyncio.Event()
+    handled, cut = asyncio.Event(), []
+
+    async def handle(_delivery):
+        handled.set()
+        return True
+
+    async def restore_then_drop(channel):
+        await restore(channel)
+        if broker.connected and not cut:
+            cut.append(channel)
+            proxy.cut()
+            await asyncio.to_thread(wait_until, lambda: not broker.connected)
+            dropped.set()
+
+    with Proxy.before(amqp_url) as proxy:
+        broker = Broker(proxy.route(amqp_url))
+        try:
+            await broker.connect()
+            await broker.consume(queue, handle, 1)
+            monkeypatch.setattr(RobustChannel, "restore", restore_then_drop)
+            async with await connect(amqp_url) as other:
+                await (await other.channel()).queue_delete(queue)
+            await asyncio.wait_for(dropped.wait(), 30)
+            await asyncio.to_thread(wait_until, lambda: broker.connected)
+            async with asyncio.timeout(30):
+                while await broker.not_consuming([queue]):
+                    await asyncio.sleep(0.05)
+            await broker.send_json(queue, None, b"{}")
+            await asyncio.wait_for(handled.wait(), 30)
+        finally:
+            await broker.close()
 
 
 async def test_a_message_that_arrives_while_its_consumer_starts_is_handled(amqp_url, monkeypatch):

@@ -23,6 +23,7 @@ from mailferry.telemetry.tracing import trace_headers
 
 DELIVERY_LIMIT = 4
 _TIMEOUT = 15
+_RECONNECTION_WAIT = 5
 _FAILURES: tuple[type[BaseException], ...] = (*BROKER_ERRORS, IncorrectState, asyncio.CancelledError)
 _EVENTS = RabbitExchange(EVENTS_EXCHANGE, type=ExchangeType.TOPIC, durable=True)
 
@@ -66,6 +67,17 @@ def _with_heartbeat(url: str) -> str:
     )
 
 
+def _limit_waiting(connection: RobustConnection) -> None:
+    """If it drops while aio-pika restores a channel, the only task that reconnects waits for a reconnection."""
+    ready = connection.ready
+
+    async def ready_in_time() -> None:
+        async with asyncio.timeout(_RECONNECTION_WAIT):
+            await ready()
+
+    connection.ready = ready_in_time  # type: ignore[method-assign]
+
+
 class Broker:
     """Reconnects by itself, and declares its queues and consumers again when it does."""
 
@@ -88,6 +100,7 @@ class Broker:
     async def connect(self, *, declare: bool = True) -> None:
         async with self._outage_on_failure():
             self._connection = await self._rabbit.connect()
+            _limit_waiting(self._connection)
             if declare:
                 await self._rabbit.declare_exchange(_EVENTS)
                 # FastStream would consume on the channel it first declared a queue on, which has no prefetch.
