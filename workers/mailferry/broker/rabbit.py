@@ -69,11 +69,10 @@ def _with_heartbeat(url: str) -> str:
 
 def _limit_waiting(connection: RobustConnection) -> None:
     """If it drops while aio-pika restores a channel, the only task that reconnects waits for a reconnection."""
-    ready = connection.ready
 
     async def ready_in_time() -> None:
         async with asyncio.timeout(_RECONNECTION_WAIT):
-            await ready()
+            await RobustConnection.ready(connection)
 
     connection.ready = ready_in_time  # type: ignore[method-assign]
 
