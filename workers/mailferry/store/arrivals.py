@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from mailferry.contracts.records import EmailRef
 from mailferry.errors import BadEmail
-from mailferry.store.database import Database, looked_up
+from mailferry.store.database import Database
 from mailferry.store.readers import FENCE, Scan, Superseded
 
 # A restored folder may fill slowly, so old emails are looked for well after the new numbering is first seen.
@@ -211,13 +211,15 @@ async def _recognise(database: Database, scan: Scan, arrivals: Sequence[Arrival]
     restoring = scan.renumbered_at is not None and (
         scan.began_at < scan.renumbered_at + RESTORE_TIME or (arrivals[0].uid or 0) <= scan.backlog_uid
     )
+    # A look-up for each digest. Given `= ANY` and no statistics, as in a first backlog, Postgres reads every row.
     rows = await database.fetch(
         f"""
         SELECT id, uidl, sha256, state, moved, epoch, uidvalidity FROM mailferry.emails
         WHERE reader = $1 AND epoch = $2 AND state = 'waiting' AND {_among(scan.uidvalidity is not None)}
         UNION ALL
         SELECT id, uidl, sha256, state, moved, epoch, uidvalidity
-        FROM {looked_up("mailferry.emails", "sha256", "$4::bytea[]")}
+        FROM (SELECT DISTINCT unnest($4::bytea[])) AS given (digest),
+            LATERAL (SELECT * FROM mailferry.emails WHERE sha256 = digest OFFSET 0) AS email
         WHERE reader = $1 AND mailbox = $5 AND state <> 'waiting'
             AND (moved OR (epoch < $2 AND (state = 'failed' OR ($6 AND uidvalidity <> $7))))
         ORDER BY epoch DESC, id

@@ -49,17 +49,6 @@ def few_rows(*arrays: str) -> str:
     return f"unnest({', '.join(f'(SELECT {array})' for array in arrays)})"
 
 
-def looked_up(table: str, column: str, array: str) -> str:
-    """The table's rows that have one of these values, each found by the column's index.
-
-    Given `= ANY` and no statistics, as during a first backlog, the planner reads the whole table for each batch.
-    """
-    return f"""(
-        SELECT found.* FROM (SELECT DISTINCT unnest({array})) AS wanted (value),
-            LATERAL (SELECT * FROM {table} WHERE {column} = wanted.value OFFSET 0) AS found
-    ) AS {table.rpartition(".")[2]}"""
-
-
 def among_ids(column: str) -> str:
     """Matches the ids in $1, with their number hidden as in `few_rows`. For reading, it costs less than a join.
 

@@ -12,6 +12,9 @@ from mailferry.contracts.records import EmailRef
 from mailferry.store.database import Connection, Database, among_ids, few_rows
 
 HOLDS_POSITION = "state IN ('waiting', 'open', 'failed') AND NOT moved"
+_DUE = "coalesce(retry_at <= now(), true)"
+_ACTIONS_AT_ONCE = 500
+_MOST_LISTED = 50_000
 
 FREE_TO_ACT = """
     email.owed AND NOT EXISTS (
@@ -156,11 +159,6 @@ ADVANCE = f"""
 async def _advance(connection: Connection, reader: str) -> int | None:
     position: int | None = await connection.fetchval(ADVANCE, reader)
     return position
-
-
-_DUE = "coalesce(retry_at <= now(), true)"
-_ACTIONS_AT_ONCE = 500
-_MOST_LISTED = 50_000
 
 
 async def readers_with_chores(database: Database) -> set[str]:
