@@ -31,7 +31,7 @@ from mailferry.store.arrivals import Arrival, Progress
 from mailferry.store.database import Database
 from mailferry.store.migrate import migrate
 from mailferry.store.readers import Start, Superseded
-from tests.services.postgres import EMAIL_ROWS_READ
+from tests.services.postgres import email_rows_read
 
 READER, MAILBOX, WRITERS = "orders", "imap://shop/inbox", ["table", "file"]
 NOW = datetime.now(UTC)
@@ -333,12 +333,6 @@ async def begin_on_a_new_ledger(database):
 async def test_looking_for_new_uids_reads_no_old_rows_though_planned_on_an_empty_ledger(postgres_url):
     """A connection keeps a statement's plan until the table is analysed. On Postgres 15 that can be a bad one."""
     database = Database(postgres_url, size=1)
-
-    async def rows_read():
-        await database.execute("SELECT pg_stat_force_next_flush()")
-        (read,) = await database.fetch(EMAIL_ROWS_READ)
-        return read["scanned"] + read["looked_up"]
-
     try:
         scan = await begin_on_a_new_ledger(database)
         await database.execute("ALTER TABLE mailferry.emails SET (autovacuum_enabled = false)")
@@ -346,10 +340,10 @@ async def test_looking_for_new_uids_reads_no_old_rows_though_planned_on_an_empty
             await arrivals.known(database, scan, ["1"])
         backlog = [Arrival(str(uid), "", "", "", NOW, 1, uid, "skipped") for uid in range(1, 2001)]
         await arrivals.enter(database, scan, backlog, Progress(2000, []), WRITERS, None)
-        before = await rows_read()
+        before = await email_rows_read(database)
 
         assert await arrivals.known(database, scan, ["1998", *map(str, range(2000, 3000))]) == {"1998", "2000"}
-        assert await rows_read() - before < 10
+        assert await email_rows_read(database) - before < 10
     finally:
         await database.close()
 

@@ -5,14 +5,9 @@ import pytest
 from mailferry.store import settlements
 from mailferry.store.database import Database
 from mailferry.store.migrate import migrate
-from tests.services.postgres import EMAIL_ROWS_READ
+from tests.services.postgres import email_rows_read
 
 SHARING = ["early", "late"]
-
-
-async def rows_read(ledger):
-    await ledger.execute("SELECT pg_stat_force_next_flush()")
-    return sum((await ledger.fetch(EMAIL_ROWS_READ))[0])
 
 
 @pytest.fixture(params=[("7", "n"), ("NULL::int", "NULL::int")], ids=["with UIDs", "without"])
@@ -37,9 +32,9 @@ async def ledger(request, postgres_url):
 
 
 async def test_both_readers_actions_on_an_email_are_claimed_together_once_and_cheaply(ledger):
-    before, batches = await rows_read(ledger), await settlements.owed_batches(ledger, SHARING)
+    before, batches = await email_rows_read(ledger), await settlements.owed_batches(ledger, SHARING)
     claims = [await settlements.claim_owed(ledger, SHARING, ids, 60) for ids in batches]
-    assert await rows_read(ledger) - before < 20 * 6000
+    assert await email_rows_read(ledger) - before < 20 * 6000
 
     early, late = ([{int(e.uidl) for e in claim if e.reader == name} for claim in claims] for name in SHARING)
     assert early == late
